@@ -1,0 +1,142 @@
+"""What runs inside a task: reading one block piece by piece, and applying a function to it.
+
+A block of wide rows is never in memory whole. It is a ``Stream``, which yields pieces of a few
+megabytes, so that the number of tasks is set by the rows and a task's memory by the piece.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+class Stream(ABC):
+    """Rows that are made on demand."""
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[np.ndarray]:
+        """Consecutive pieces, each of shape (rows, width)."""
+
+    @abstractmethod
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        """The rows with these sorted numbers, counted from the block's first."""
+
+
+@dataclass(frozen=True)
+class SourceRows(Stream):
+    """Rows ``start`` to ``stop`` of ``source``, flattened and checked.
+
+    ``origin`` is the number, in the user's data, of the source's row 0.
+    """
+
+    source: Any
+    start: int
+    stop: int
+    step: int
+    origin: int = 0
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        for first in range(self.start, self.stop, self.step):
+            last = min(first + self.step, self.stop)
+            yield self._checked(self.source[first:last], range(first, last))
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        # Zarr decodes every chunk of a selection at once, so select within one piece at a time.
+        groups = np.split(rows + self.start, np.flatnonzero(np.diff(rows // self.step)) + 1)
+        return np.concatenate([self._checked(self.source[group], group) for group in groups])
+
+    def _checked(self, piece: Any, numbers: Any) -> np.ndarray:
+        flat = np.asarray(piece).reshape(len(numbers), -1)
+        if flat.dtype.kind == "f" and not np.isfinite(flat).all():
+            row, column = np.argwhere(~np.isfinite(flat))[0]
+            what = "NaN" if np.isnan(flat[row, column]) else "infinity"
+            raise ValueError(
+                f"X contains {what} in row {self.origin + numbers[row]}, column {column}"
+            )
+        return flat
+
+
+@dataclass(frozen=True)
+class MappedRows(Stream):
+    """A row-wise function of another block, applied to at most ``step`` rows at a time."""
+
+    block: Any
+    function: Callable[[np.ndarray], np.ndarray]
+    step: int
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        for piece in self.block if isinstance(self.block, Stream) else [self.block]:
+            for first in range(0, len(piece), self.step):
+                yield self.function(piece[first : first + self.step])
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return whole(MappedRows(self.block[rows], self.function, self.step))
+
+
+def whole(block: Any) -> Any:
+    """The block in memory."""
+    return join(list(block)) if isinstance(block, Stream) else block
+
+
+def select(block: Any, rows: np.ndarray) -> np.ndarray:
+    """Some rows of the block, given in rising order."""
+    return np.asarray(block[rows])
+
+
+def scan_block(
+    function: Callable[..., tuple[Any, Any]], shared: dict[str, Any], block: Any, *aligned: Any
+) -> tuple[Any, Any]:
+    """Apply ``function(piece, ...) -> (rows, totals)``; join the rows and add up the totals."""
+    if not isinstance(block, Stream):
+        return function(block, *aligned, **shared)
+    parts, totals, first = [], None, 0
+    for piece in block:
+        last = first + len(piece)
+        rows, terms = function(piece, *(other[first:last] for other in aligned), **shared)
+        parts.append(rows)
+        totals = terms if totals is None else add(totals, terms)
+        first = last
+    return join(parts), totals
+
+
+def map_block(function: Callable[..., Any], shared: dict[str, Any], *blocks: Any) -> Any:
+    """Apply a row-wise function."""
+    return scan_block(lambda *a, **k: (function(*a, **k), None), shared, *blocks)[0]
+
+
+def sum_block(function: Callable[..., Any], shared: dict[str, Any], *blocks: Any) -> Any:
+    """Apply a function whose results add up over rows."""
+    return scan_block(lambda *a, **k: (None, function(*a, **k)), shared, *blocks)[1]
+
+
+def join(parts: list[Any]) -> Any:
+    """Stack arrays, sparse matrices, or tuples of them, by rows."""
+    first = parts[0]
+    if len(parts) == 1 or first is None:
+        return first
+    if isinstance(first, tuple):
+        return _like(first, [join(list(column)) for column in zip(*parts, strict=True)])
+    if isinstance(first, np.ndarray):
+        return np.concatenate(parts)
+    from scipy.sparse import vstack
+
+    return vstack(parts, format="csr")
+
+
+def add(*terms: Any) -> Any:
+    """Add arrays, numbers, or tuples of them, from left to right in 64 bits."""
+    first = terms[0]
+    if first is None:
+        return None
+    if isinstance(first, tuple):
+        return _like(first, [add(*column) for column in zip(*terms, strict=True)])
+    total = np.array(first, dtype=np.int64 if np.asarray(first).dtype.kind in "iub" else np.float64)
+    for term in terms[1:]:
+        total += term
+    return total[()]
+
+
+def _like(model: tuple, items: list[Any]) -> tuple:
+    return getattr(type(model), "_make", tuple)(items)

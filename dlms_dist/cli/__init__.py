@@ -1,0 +1,1 @@
+"""The ``dlms`` command: parse, call, print."""

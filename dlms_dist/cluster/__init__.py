@@ -1,0 +1,1 @@
+"""Dask clients: local workers, TLS and the check before a run."""

@@ -1,0 +1,1 @@
+"""The scikit-learn classes: validate, call a solver, keep its result."""

@@ -1,0 +1,1 @@
+"""Zarr stores, image folders, pairs files and model files."""

@@ -1,0 +1,1 @@
+"""NumPy and Numba on one block: no Dask and no files."""

@@ -1,0 +1,1 @@
+"""Plots, the HTML pages and notebook views."""

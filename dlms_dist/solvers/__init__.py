@@ -1,0 +1,1 @@
+"""The algorithms, written once against row blocks."""
