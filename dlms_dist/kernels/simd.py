@@ -1,0 +1,128 @@
+"""Sixteen floats as one Numba value.
+
+LLVM's loop vectoriser leaves loops of under a hundred atoms mostly scalar and does not vectorise
+an arg-max. These operations state the vectors outright; LLVM maps them onto whatever registers the
+processor has. Loads and stores take flat offsets into C-contiguous arrays and check no bounds.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
+
+_INT = ir.IntType(32)
+
+
+class Vector(types.Type):
+    """``LANES`` values of one float type."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Vector({dtype})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, LANES))
+
+
+def padded(size: int) -> int:
+    """``size`` rounded up to whole vectors."""
+    return -(-size // LANES) * LANES
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    vector = context.get_value_type(Vector(signature.args[0].dtype))
+    return builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any) -> Any:
+    """``array.flat[offset : offset + LANES]``."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args), align=4)
+
+    return Vector(array.dtype)(array, types.intp), build
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    """``array.flat[offset : offset + LANES] = value``."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _address(context, builder, signature, args), align=4)
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp, Vector(array.dtype)), build
+
+
+@intrinsic
+def splat(_: Any, like: Any, value: Any) -> Any:
+    """``value`` in every lane, in the float type of the array ``like``."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        empty = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
+        first = builder.insert_element(empty, args[1], _INT(0))
+        return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT, LANES), None))
+
+    return Vector(like.dtype)(like, like.dtype), build
+
+
+@intrinsic
+def where_greater(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """``np.where(left > right, then, otherwise)``."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", args[0], args[1]), args[2], args[3])
+
+    return left(left, left, left, left), build
+
+
+def _reduction(name: str) -> Any:
+    @intrinsic
+    def reduce(_: Any, vector: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            function = cgutils.get_or_insert_function(
+                builder.module,
+                ir.FunctionType(args[0].type.element, [args[0].type]),
+                f"llvm.vector.reduce.{name}.v{LANES}f{vector.dtype.bitwidth}",
+            )
+            return builder.call(function, args, fastmath=("nnan", "nsz"))
+
+        return vector.dtype(vector), build
+
+    return reduce
+
+
+largest = _reduction("fmax")
+smallest = _reduction("fmin")
+
+
+def _define(python_operator: Any, instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return getattr(builder, instruction)(*args, flags=("contract",))
+
+        return left(left, left), build
+
+    @overload(python_operator)
+    def _(left, right):  # type: ignore[no-untyped-def]  # Numba compares the two signatures
+        if isinstance(left, Vector) and left == right:
+            return lambda left, right: apply(left, right)
+        return None
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
