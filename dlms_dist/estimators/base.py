@@ -1,0 +1,147 @@
+"""What the estimators share: taking in data, giving back results, and saving."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from dlms_dist.blocks.matrix import Blocks
+from dlms_dist.blocks.plan import Plan
+from dlms_dist.blocks.runners import serial_blas
+from dlms_dist.blocks.sources import Data, as_data, is_stored
+from dlms_dist.cluster.check import check_workers
+from dlms_dist.io.locations import Location
+from dlms_dist.solvers.descent import Checkpoint
+
+
+def take_in(X: Any, plan: Plan | None = None) -> Data:
+    """Users' ``X`` as blocks, on workers that have been checked."""
+    if isinstance(X, Data):
+        return X
+    if not (is_stored(X) or isinstance(X, np.memmap)):
+        # The blocks look for NaN as they are read, and name its row.
+        X = check_array(X, allow_nd=True, ensure_all_finite=False, input_name="X")
+    data = as_data(X, plan=plan)
+    check_workers(data.runner, data.source)
+    return data
+
+
+def give_back(data: Data, blocks: Blocks, name: str, width: int | None, dtype: Any) -> Any:
+    """Dense results, a row or (without ``width``) a value each: lazy if ``data`` is."""
+    tail = () if width is None else (width,)
+    meta = np.empty((0,) * (1 + len(tail)), dtype)
+    return blocks.to_dask(name, meta, tail) if data.lazy else blocks.gather(name)
+
+
+def give_back_codes(data: Data, blocks: Blocks, n_atoms: int) -> Any:
+    """Sparse codes: a CSR array, or a Dask array of them if ``data`` is lazy."""
+    if not data.lazy:
+        return blocks.gather("sparse-code")
+    return blocks.to_dask("sparse-code", csr_array((0, 0), dtype=data.float_type), (n_atoms,))
+
+
+def size(name: str, given: Any, default: int, most: int, limit: str) -> int:
+    """A size: ``default``, shrunk to fit, or the ``given`` one, which must not exceed ``most``."""
+    if given is None:
+        return max(1, min(default, most))
+    if whole_number(name, given, 1) > most:
+        raise ValueError(f"{name}={given} is more than {limit}")
+    return int(given)
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    """``value``, which must be an integer of at least ``least``."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
+    return int(value)
+
+
+def number(name: str, value: Any, most: float = np.inf, *, positive: bool = False) -> float:
+    """``value``, which must be finite and lie between 0 and ``most``."""
+    real = float(value) if isinstance(value, Real) else np.nan
+    if not (np.isfinite(real) and 0 <= real <= most) or (positive and real == 0):
+        rule = ("above 0" if positive else "at least 0") + (
+            f" and at most {most}" * (most < np.inf)
+        )
+        raise ValueError(f"{name} must be a number {rule}, got {value!r}")
+    return real
+
+
+def choice(name: str, value: Any, *options: str) -> str:
+    """``value``, which must be one of ``options``."""
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
+    return value
+
+
+class Estimator(BaseEstimator):
+    """Base of every estimator here."""
+
+    random_state: Any
+
+    def save(self, path: Location) -> None:
+        """Write the fitted model to a Zarr group, for ``dlms_dist.load`` to read.
+
+        It appears whole or not at all. An earlier model at ``path`` is replaced, and anything
+        else there is refused.
+        """
+        from dlms_dist.estimators.persistence import save
+
+        check_is_fitted(self)
+        save(self, path)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        if tags.transformer_tags:
+            tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    @contextmanager
+    def _fitting(self, X: Any, checkpoint: Checkpoint | None = None) -> Iterator[Data]:
+        """The data for a fit. If the fit fails, the estimator is left as it was."""
+        before = dict(vars(self))
+        data = take_in(X, checkpoint.plan if checkpoint else None)
+        try:
+            validate_data(self, X, skip_check_array=True, ensure_2d=False)  # column names
+            self.n_features_in_ = data.width
+            self.item_shape_ = data.item_shape
+            with serial_blas, data.runner.span(f"{type(self).__name__}.fit"):
+                yield data
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    def _new_data(self, X: Any) -> Data:
+        """Data for a fitted model: items of the shape that it was fitted on, or their flat rows."""
+        check_is_fitted(self)
+        validate_data(self, X, skip_check_array=True, ensure_2d=False, reset=False)
+        data, name = take_in(X), type(self).__name__
+        if data.width != self.n_features_in_:
+            raise ValueError(
+                f"X has {data.width} features, but {name} is expecting "
+                f"{self.n_features_in_} features as input"
+            )
+        shapes = (self.item_shape_, data.item_shape)
+        ours, theirs = ([side for side in shape if side > 1] for shape in shapes)
+        if min(len(ours), len(theirs)) > 1 and ours != theirs:
+            raise ValueError(
+                f"X has images of shape {data.item_shape}, but {name} was fitted on "
+                f"{tuple(self.item_shape_)}"
+            )
+        return data
+
+    def _seed(self) -> int:
+        # A fit that may be resumed must draw the same sample again.
+        if self.random_state is None and getattr(self, "checkpoint", None) is not None:
+            return 0
+        if isinstance(self.random_state, np.random.Generator):
+            return int(self.random_state.integers(2**31 - 1))
+        return int(check_random_state(self.random_state).randint(2**31 - 1))

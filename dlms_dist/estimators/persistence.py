@@ -1,0 +1,98 @@
+"""Estimators as records: class names, parameters and arrays, with no pickle."""
+
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+import dlms_dist
+from dlms_dist.io.locations import Location, redact
+from dlms_dist.io.records import read_record, write_record
+
+
+def save(estimator: BaseEstimator, path: Location) -> None:
+    """Write ``estimator``, and any of ours or scikit-learn's inside it."""
+    write_record(path, "model", _encode(estimator))
+
+
+def load(path: Location) -> Any:
+    """Read the estimator that ``save`` wrote at a path or URL."""
+    return _decode(read_record(path, "model"))
+
+
+def _class_name(estimator: BaseEstimator) -> str:
+    kind = type(estimator)
+    if kind.__name__ in dlms_dist.__all__ and getattr(dlms_dist, kind.__name__) is kind:
+        return kind.__name__  # the public name, which outlasts any move between modules
+    if kind.__module__.startswith("sklearn."):
+        return f"{kind.__module__.partition('._')[0]}.{kind.__name__}"
+    raise _unsavable(estimator)
+
+
+def _find_class(name: str) -> type:
+    module, _, attribute = name.rpartition(".")
+    found = None
+    if not module or module.startswith("sklearn."):
+        found = getattr(import_module(module or "dlms_dist"), attribute, None)
+    if not (isinstance(found, type) and issubclass(found, BaseEstimator)):
+        raise ValueError(f"the model file names {redact(name)!r}, which is not a known estimator")
+    return found
+
+
+def _unsavable(value: Any) -> ValueError:
+    return ValueError(
+        f"cannot save a {type(value).__qualname__}: a model file holds only arrays, plain values, "
+        "and estimators from dlms_dist and scikit-learn"
+    )
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, BaseEstimator):
+        state = dict(vars(value))
+        if "checkpoint" in state:  # it belongs to one run, and its URL may hold credentials
+            state["checkpoint"] = None
+        return {"class": _class_name(value), "state": {k: _encode(v) for k, v in state.items()}}
+    if isinstance(value, dict):
+        return {"dict": [[_encode(key), _encode(item)] for key, item in value.items()]}
+    if isinstance(value, tuple):
+        return {"tuple": [_encode(item) for item in value]}
+    if isinstance(value, list):
+        return [_encode(item) for item in value]
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "biuf":
+        if value.dtype.kind in "mM":
+            return {"times": value.view(np.int64), "dtype": value.dtype.str}
+        items = [_encode(item) for item in value.ravel().tolist()]
+        return {"items": items, "dtype": value.dtype.str, "shape": list(value.shape)}
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
+    if isinstance(value, float | np.floating) and not np.isfinite(value):
+        return {"float": str(value)}  # JSON has no NaN
+    if isinstance(value, np.random.RandomState | np.random.Generator):
+        return None
+    if value is None or isinstance(value, np.ndarray | np.generic | str | int | float):
+        return value
+    raise _unsavable(value)
+
+
+def _decode(value: Any) -> Any:
+    match value:
+        case list():
+            return [_decode(item) for item in value]
+        case {"class": name, "state": state}:
+            estimator: Any = object.__new__(_find_class(name))
+            vars(estimator).update({key: _decode(item) for key, item in state.items()})
+            return estimator
+        case {"dict": items}:
+            return dict(_decode(items))
+        case {"tuple": items}:
+            return tuple(_decode(items))
+        case {"times": times, "dtype": dtype}:
+            return times.view(dtype)
+        case {"items": items, "dtype": dtype, "shape": shape}:
+            return np.fromiter(_decode(items), dtype, len(items)).reshape(shape)
+        case {"bytes": text}:
+            return bytes.fromhex(text)
+        case {"float": text}:
+            return float(text)
+    return value

@@ -1,0 +1,130 @@
+"""What ``DLMS`` and ``TraceRatio`` share: fitting, applying and scoring a projection."""
+
+from abc import ABC, abstractmethod
+from dataclasses import asdict, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.stats import mannwhitneyu
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from dlms_dist.blocks.matrix import Blocks
+from dlms_dist.blocks.sources import Data
+from dlms_dist.estimators.base import Estimator, give_back, number, size, whole_number
+from dlms_dist.kernels import dense
+from dlms_dist.solvers.centred import project_rows
+from dlms_dist.solvers.descent import Checkpoint, descend
+from dlms_dist.solvers.joint import Settings, Solver, State
+from dlms_dist.solvers.objective import Objective
+from dlms_dist.solvers.pairs import Differences, Pairs, check_pairs
+
+
+class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, ABC):
+    """An orthonormal projection learned from pairs."""
+
+    n_components: int | None
+    max_iter: int
+    tol: float
+    checkpoint: Any
+
+    @abstractmethod
+    def _problem(self, data: Data, k: int) -> tuple[Objective, Settings]:
+        """The validated parameters."""
+
+    def fit(self, X: Any, y: Any = None, *, must_link: Any = None, cannot_link: Any = None) -> Self:
+        """Fit the model, on the active Dask client if there is one.
+
+        Parameters
+        ----------
+        X : array, memmap, Dask array, Zarr array, path or URL of shape (n, d) or (n, h, w[, c])
+        y : ignored
+        must_link, cannot_link : arrays of shape (m, 2), optional
+            Row numbers of pairs that are the same, and that are different.
+        """
+        checkpoint = None if self.checkpoint is None else Checkpoint(self.checkpoint)
+        with self._fitting(X, checkpoint) as data:
+            self._solve(data, check_pairs(must_link, cannot_link, data.n_rows), checkpoint)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """The projection ``(X - mean_) @ components_.T``, of shape (n, k); lazy for stored X."""
+        data = self._new_data(X)
+        return give_back(
+            data, self._project(data), "project", self._n_features_out, data.float_type
+        )
+
+    def inverse_transform(self, Z: Any) -> Any:
+        """The flat rows, of shape (n, d), nearest to the data that have the projection ``Z``."""
+        return Z @ self.components_ + self.mean_
+
+    def score(
+        self, X: Any, y: Any = None, *, must_link: Any = None, cannot_link: Any = None
+    ) -> float:
+        """A figure from 0 to 1, higher for a better model, comparable across settings.
+
+        With pairs, it is the chance that a must-link is shorter than a cannot-link after
+        projection; random pairs stand in for a kind that is absent. Without pairs, it is the share
+        of X's square about ``mean_`` that the model reproduces.
+        """
+        data = self._new_data(X)
+        pairs = check_pairs(must_link, cannot_link, data.n_rows)
+        if not len(pairs):
+            shift = self.mean_.astype(data.float_type)
+            basis = np.ascontiguousarray(self.components_.T, shift.dtype)
+            rows, (kept, total) = data.blocks.scan(
+                "project", dense.project_with_squares, shift=shift, basis=basis
+            )
+            return float((kept - self._coding_error(rows, data)) / total) if total else 1.0
+        rows = self._project(data).persist("project")
+        random = np.random.default_rng(0).integers(data.n_rows, size=(10_000, 2))
+        row_bytes = self._n_features_out * data.float_type.itemsize
+        near, far = (
+            Differences(rows, links if len(links) else random, row_bytes).lengths(rows)
+            for links in (pairs.must, pairs.cannot)
+        )
+        wins = mannwhitneyu(far, near, method="asymptotic").statistic
+        return float(wins / (len(near) * len(far)))
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def _project(self, data: Data) -> Blocks:
+        return project_rows(data, self.mean_, self.components_.T)
+
+    def _coding_error(self, rows: Blocks, data: Data) -> float:
+        return 0.0
+
+    def _solve(self, data: Data, pairs: Pairs, checkpoint: Checkpoint | None) -> State:
+        n, d = data.n_rows, data.width
+        limit = f"X allows: it has n_samples = {n} and n_features = {d}"
+        k = size("n_components", self.n_components, min(50, n - 1), min(n, d), limit)
+        objective, settings = self._problem(data, k)
+        if not len(pairs.cannot):
+            objective = replace(objective, shrinkage=1.0)
+        max_iter, tol = whole_number("max_iter", self.max_iter, 0), number("tol", self.tol)
+        seed = self._seed()
+        if max_iter or checkpoint or n <= 10 * 4096:  # the sample is then a good part of a read
+            data = data.cached()
+        if checkpoint:
+            checkpoint.bind(data, pairs, asdict(objective) | asdict(settings) | {"seed": seed})
+        solver = Solver(data, pairs, objective, settings, seed)
+        saved = checkpoint.saved if checkpoint else None
+        result = descend(
+            type(self).__name__,
+            solver.iterate(solver.resume(saved["state"]), len(saved["history"]) - 1)
+            if saved
+            else solver.iterate(solver.start(), 0),
+            objective=lambda state: state.objective,
+            record=State.record,
+            max_iter=max_iter,
+            tol=tol,
+            monotone=settings.step is None,
+            checkpoint=checkpoint,
+        )
+        self.mean_ = solver.X.mean
+        self.components_ = np.ascontiguousarray(result.state.projection.T)
+        self.objective_ = np.array(result.history)
+        self.n_iter_ = len(result.history) - 1
+        self.stop_reason_ = result.stop_reason
+        return result.state

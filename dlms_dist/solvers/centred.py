@@ -1,0 +1,114 @@
+"""Products with the centred data X, each one read of the store. No centred copy is made."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dlms_dist.blocks.matrix import Blocks
+from dlms_dist.blocks.sources import Data, local
+from dlms_dist.kernels import dense
+from dlms_dist.solvers.subspace import complete, orthonormal
+
+SAMPLE_ROWS = 4096
+#: The driver holds the sample, so very wide rows make it shorter.
+SAMPLE_ELEMENTS = 1 << 26
+#: Each run costs a chunk or two, however many chunks the store has.
+_RUNS = 128
+
+
+def sample_rows(n_rows: int, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Short runs of rows, one in each equal stretch of the store, which may be sorted by class."""
+    if size >= n_rows:
+        return np.arange(n_rows)
+    runs = min(_RUNS, size)
+    lengths = np.diff(np.arange(runs + 1) * size // runs)
+    gaps = np.diff(np.arange(runs + 1) * (n_rows - size) // runs)
+    skipped = np.cumsum(gaps) - gaps + rng.integers(0, gaps + 1)
+    return np.arange(size) + np.repeat(skipped, lengths)
+
+
+def draw_sample(data: Data, size: int, rng: np.random.Generator, at_least: int = 1) -> np.ndarray:
+    """Up to ``size`` rows on the driver, placed by the seed and the number of rows alone."""
+    size = max(at_least, min(size, SAMPLE_ELEMENTS // data.width))
+    return data.blocks.take("sample-rows", sample_rows(data.n_rows, size, rng))
+
+
+def project_rows(data: Data, mean: np.ndarray, basis: np.ndarray) -> Blocks:
+    """Lazily, ``(X - mean) @ basis`` for a known mean."""
+    shift = mean.astype(data.float_type)
+    shifted = data.blocks.map(dense.project, shift=shift, basis=_cast(basis, shift))
+    return shifted.map(dense.subtract, offset=(mean - shift) @ basis)
+
+
+class Centred:
+    """The rows of ``data`` less their mean.
+
+    ``mean`` and ``variance`` (the trace of C = X'X / n) are measured by the first ``project``.
+    Until then the sample's mean stands in.
+    """
+
+    mean: np.ndarray
+    variance: float
+
+    def __init__(self, data: Data, rng: np.random.Generator, at_least: int = 1) -> None:
+        self.data = data
+        self.sample = draw_sample(data, SAMPLE_ROWS, rng, at_least)
+        self.shift = self.sample.mean(axis=0, dtype=np.float64).astype(data.float_type)
+
+    def project(self, basis: np.ndarray) -> tuple[Blocks, np.ndarray]:
+        """W = X basis, kept on the workers, and W'W / n."""
+        n, first = self.data.n_rows, not hasattr(self, "mean")
+        shifted, (gram, sums, energy) = self.data.blocks.scan(
+            "project", _project, shift=self.shift, basis=_cast(basis, self.shift), moments=first
+        )
+        if not np.isfinite(energy + np.trace(gram)):
+            raise ValueError(f"X has values too large to square in {self.shift.dtype}; rescale it")
+        if first:
+            self.mean = self.shift + sums / n
+            self.variance = max(0.0, energy / n - (sums @ sums) / n**2)
+        offset = (self.mean - self.shift) @ basis
+        return shifted.map(dense.subtract, offset=offset), gram / n - np.outer(offset, offset)
+
+    def back_project(self, weights: Blocks, name: str = "reduce-gradient") -> np.ndarray:
+        """X' weights."""
+        product, sums = self.data.blocks.sum(name, dense.back_project, weights, shift=self.shift)
+        product -= np.outer(self.mean - self.shift, sums)
+        return product
+
+    def project_sample(self, basis: np.ndarray) -> np.ndarray:
+        """The sample's rows of X basis, on the driver."""
+        return project_rows(self._sample, self.mean, basis).gather("project-sample")
+
+    def principal_basis(self, size: int, at_least: int, rng: np.random.Generator) -> np.ndarray:
+        """An orthonormal basis close to the sample's ``size`` leading principal directions.
+
+        It is smaller where the sample has lower rank, but has ``at_least`` columns.
+        """
+        if size >= self.data.width:
+            return np.eye(self.data.width)
+        rows = self._sample.blocks
+        size = min(size, len(self.sample))
+        noise = rng.standard_normal((len(self.sample), size)).astype(self.shift.dtype)
+        product = rows.sum("sample-pca", dense.back_project, rows.split(noise), shift=self.shift)[0]
+        for _ in range(2):
+            basis = _cast(orthonormal(product), self.shift)
+            product = rows.sum("sample-pca", _power, shift=self.shift, basis=basis)
+        return complete(orthonormal(product), at_least, rng)
+
+    @cached_property
+    def _sample(self) -> Data:
+        return local(self.sample)
+
+
+def _cast(basis: np.ndarray, like: np.ndarray) -> np.ndarray:
+    return np.array(basis, dtype=like.dtype, order="C")  # a copy: tasks must not see it change
+
+
+def _project(rows: np.ndarray, **options: Any) -> tuple[np.ndarray, tuple]:
+    projected, sums, energy = dense.project_and_measure(rows, **options)
+    return projected, (dense.gram(projected), sums, energy)
+
+
+def _power(rows: np.ndarray, *, shift: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    return dense.back_project(rows, dense.project(rows, shift=shift, basis=basis), shift=shift)[0]
