@@ -1,5 +1,6 @@
 """Batch pursuit on the Gram matrix: orthogonal matching pursuit and orthogonal least squares."""
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +55,12 @@ class Coder:
         self.columns[:, : self.n_atoms] = dictionary.T
         self.gram = aligned((self.columns.shape[1],) * 2, dtype)
         np.matmul(self.columns.T, self.columns, out=self.gram)
+
+    def after(self, matrix: np.ndarray) -> "Coder":
+        """A coder of ``rows @ matrix`` that never forms that product. Its errors mean nothing."""
+        fused = copy.copy(self)
+        fused.columns = (matrix @ self.columns).astype(self.dtype)
+        return fused
 
     def __call__(self, rows: np.ndarray, previous: np.ndarray | None = None) -> Codes:
         """Code ``rows``. A row keeps its ``previous`` atoms, refitted, where they do better."""

@@ -9,11 +9,13 @@ import operator
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 LANES = 16
+
+intrinsic: Any = extending.intrinsic  # callers do not pass its first argument
 
 _INT = ir.IntType(32)
 
