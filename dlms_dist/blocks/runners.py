@@ -113,7 +113,7 @@ class Threads(Runner):
     @property
     def task_memory(self) -> int:
         limit = dask.config.get("dlms.memory", None)
-        total = dask.utils.parse_bytes(limit) if limit else _machine_memory() // 2
+        total = dask.utils.parse_bytes(limit) if limit else machine_memory() // 2
         return total // self.threads
 
     def run(
@@ -153,7 +153,8 @@ def literal(value: Any) -> DataNode:
 
 
 @cache
-def _machine_memory() -> int:
+def machine_memory() -> int:
+    """Bytes that this machine or its container has."""
     total = int(psutil.virtual_memory().total)
     try:  # a container's limit
         with open("/sys/fs/cgroup/memory.max") as file:
@@ -219,7 +220,7 @@ class Workers(Runner):
             return max(limit - WORKER_BASE_BYTES, limit // 4)
 
         return min(
-            free(worker["memory_limit"] or _machine_memory()) // worker["nthreads"]
+            free(worker["memory_limit"] or machine_memory()) // worker["nthreads"]
             for worker in self._workers
         )
 
