@@ -1,5 +1,7 @@
 """Where graphs run: on this machine's threads, or on the active ``distributed`` client."""
 
+import asyncio
+import concurrent.futures
 import logging
 import os
 import pickle
@@ -22,6 +24,7 @@ from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task
 from threadpoolctl import ThreadpoolController
 
+from dlms_dist.blocks.plan import megabytes
 from dlms_dist.progress import Tasks, emit
 
 Graph = dict[Any, Any]
@@ -33,7 +36,7 @@ WORKER_BASE_BYTES = 220_000_000
 
 
 def patience() -> float:
-    """Seconds to wait while a cluster has no workers (Dask setting ``dlms.worker-timeout``)."""
+    """Seconds to wait for a worker that can work (Dask setting ``dlms.worker-timeout``)."""
     return float(dask.utils.parse_timedelta(dask.config.get("dlms.worker-timeout", "120s")))
 
 
@@ -195,16 +198,16 @@ class Workers(Runner):
         """The scheduler's record of each worker, waiting a limited time for the first."""
         deadline = time.monotonic() + patience()
         announced = False
-        while not (workers := self.client.scheduler_info(n_workers=-1).get("workers")):
-            if self.client.status != "running":
-                raise ConnectionError("lost the connection to the Dask scheduler")
+        while True:
+            self._require_scheduler()
+            if workers := self.client.scheduler_info(n_workers=-1).get("workers"):
+                return dict(workers)
             if time.monotonic() > deadline:
                 raise TimeoutError(f"the Dask scheduler had no workers for {patience():g} s")
             if not announced:
                 logger.warning("Waiting up to %g s for a Dask worker", patience())
                 announced = True
             time.sleep(0.2)
-        return dict(workers)
 
     @cached_property
     def _workers(self) -> list[dict[str, Any]]:
@@ -229,35 +232,63 @@ class Workers(Runner):
     ) -> tuple[list[Any], list[Any]]:
         import distributed
 
+        self._require_scheduler()
         # The pairs travel in the graph on purpose: scattered data would die with its worker.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
             futures = self.client.get(graph, [*fetch, *keep], sync=False)
         try:
-            self._wait(futures, name)
-            return self.client.gather(futures[: len(fetch)]), futures[len(fetch) :]
-        except distributed.client.FutureCancelledError as error:
-            raise ConnectionError(
-                f"the Dask scheduler dropped the {name} tasks: {error.reason}"
-            ) from None
-        except BaseException:
-            if self.client.status == "running":
-                self.client.cancel(futures)
+            return self._wait(graph, name, futures, len(fetch)), futures[len(fetch) :]
+        except BaseException as error:
+            self._require_scheduler()
+            self.client.cancel(futures)
+            if isinstance(error, distributed.client.FutureCancelledError):
+                raise ConnectionError(f"the Dask scheduler dropped the {name} tasks") from None
+            if isinstance(error, distributed.KilledWorker):
+                raise OSError(
+                    f"a {name} task was running on {error.allowed_failures + 1} workers that died, "
+                    f"the last at {error.last_worker.address}; they may need more memory"
+                ) from None
             raise
 
-    def _wait(self, futures: list[Any], name: str) -> None:
+    def _wait(self, graph: Graph, name: str, futures: list[Any], n_fetched: int) -> list[Any]:
+        """The first futures' values, once all are done. Dask alone could wait for ever."""
         import distributed
 
-        done = 0
-        while done < len(futures):
-            try:
-                distributed.wait(futures, timeout=0.5)
-            except TimeoutError:
-                self.describe()
-            for future in futures:
-                if future.status in ("error", "cancelled"):
-                    future.result()
-            done = sum(future.status == "finished" for future in futures)
-            emit(Tasks(name, done, len(futures)))
+        async def finish() -> Any:
+            await distributed.wait(futures)
+            return await self.client.gather(futures[:n_fetched], asynchronous=True)
+
+        groups = {key[0] if isinstance(key, tuple) else key for key in graph}
+        job = asyncio.run_coroutine_threadsafe(finish(), self.client.loop.asyncio_loop)
+        left, moved = len(graph), time.monotonic()
+        try:
+            while True:
+                ended = concurrent.futures.wait([job], timeout=0.5).done
+                for future in futures:
+                    if future.status in ("error", "cancelled"):
+                        future.result()
+                if ended:
+                    values = job.result()
+                    emit(Tasks(name, len(graph), len(graph)))
+                    return list(values)
+                self._require_scheduler()
+                now, n_workers, paused = self.client.run_on_scheduler(_standing, groups)
+                if now != left or not paused:
+                    left, moved = now, time.monotonic()
+                elif time.monotonic() - moved > patience():
+                    raise MemoryError(
+                        f"no {name} task finished for {patience():g} s, and these workers have "
+                        f"paused for lack of memory: {'; '.join(paused)}"
+                    )
+                if not n_workers:
+                    self.describe()
+                emit(Tasks(name, max(0, len(graph) - left), len(graph)))
+        finally:
+            job.cancel()
+
+    def _require_scheduler(self) -> None:
+        if self.client.status != "running":
+            raise ConnectionError("lost the connection to the Dask scheduler") from None
 
     @contextmanager
     def span(self, name: str) -> Iterator[None]:
@@ -265,6 +296,24 @@ class Workers(Runner):
 
         with distributed.span(name):
             yield
+
+
+def _standing(groups: set[str], dask_scheduler: Any) -> tuple[int, int, list[str]]:
+    """On the scheduler: the unfinished tasks of ``groups``, the workers, and those that paused."""
+    known = [
+        dask_scheduler.task_groups[name] for name in groups & dask_scheduler.task_groups.keys()
+    ]
+    states = ("waiting", "queued", "no-worker", "processing")
+    workers = dask_scheduler.workers.values()
+    paused = [
+        f"{worker.address} holds {megabytes(worker.memory.process)} "
+        f"of {megabytes(worker.memory_limit)}"
+        for worker in workers
+        if worker.status.name == "paused"
+    ]
+    left = sum(group.states[state] for group in known for state in states)
+    # Nothing is known of a graph that is still on its way.
+    return left if known else sys.maxsize, len(workers), paused
 
 
 def active_runner() -> Runner:

@@ -2,8 +2,13 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 Location = str | os.PathLike[str]
+
+#: A password may hold a slash, and a path such as ``bucket/faces@2x`` is no password.
+_CREDENTIALS = r"(?<=://)[^\s/:'\"]*(:[^\s'\"]*)?@"
 
 
 def is_url(location: str) -> bool:
@@ -14,10 +19,33 @@ def is_url(location: str) -> bool:
 def absolute(location: Location) -> str:
     """A path or URL that means the same whatever a worker's working directory is."""
     text = os.fspath(location).removeprefix("file://")
-    return text.rstrip("/") if is_url(text) else os.path.abspath(os.path.expanduser(text))
+    if not is_url(text):
+        return os.path.abspath(os.path.expanduser(text))
+    protocol, _, rest = text.partition("://")
+    # S3's client would take them for part of the bucket's name, and quote them in its errors.
+    if protocol.lower() in ("s3", "s3a") and re.search(_CREDENTIALS, text):
+        raise ValueError(
+            f"{redact(text)} was given with credentials in it; set AWS_ACCESS_KEY_ID and "
+            "AWS_SECRET_ACCESS_KEY on each machine"
+        )
+    return f"{protocol.lower()}://{rest.rstrip('/')}"
 
 
 def redact(text: object) -> str:
     """``text`` without the credentials and query strings of any URL in it."""
-    bare = re.sub(r"(?<=://)[^\s'\"]*@", "", str(text))
+    bare = re.sub(_CREDENTIALS, "", str(text))
     return re.sub(r"(://[^\s?'\"]*)\?[^\s'\"]*", r"\1", bare)
+
+
+@contextmanager
+def explained(failure: str) -> Iterator[None]:
+    """Turn a failure of storage into an ``OSError`` that begins with ``failure``, redacted."""
+    try:
+        yield
+    except Exception as error:
+        home = type(error).__module__.partition(".")[0]
+        if not (isinstance(error, OSError) or home in ("botocore", "aiohttp")):
+            raise
+        kind = type(error) if home == "builtins" else OSError
+        cause = getattr(error, "strerror", None) or error
+        raise kind(f"{redact(failure)}: {redact(cause)}") from None

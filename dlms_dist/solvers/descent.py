@@ -4,14 +4,14 @@ import hashlib
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 import numpy as np
 
 from dlms_dist.blocks.plan import Plan
 from dlms_dist.blocks.sources import Data
 from dlms_dist.io.locations import Location, redact
-from dlms_dist.io.records import read_record, record_exists, write_record
+from dlms_dist.io.records import read_record, record_exists, require_writable, write_record
 from dlms_dist.progress import Iteration, emit
 from dlms_dist.solvers.pairs import Pairs
 
@@ -34,6 +34,7 @@ class Checkpoint:
         self._location = location
         self._identity: dict[str, Any] = {}
         self._plan: Plan | None = None
+        require_writable(location, "checkpoint")
         self.saved = read_record(location, "checkpoint") if record_exists(location) else None
 
     @property
@@ -50,7 +51,11 @@ class Checkpoint:
         links = b"" if pairs is None else pairs.links.tobytes() + str(len(pairs.must)).encode()
         self._plan = data.plan
         self._identity = {
-            "data": {"shape": [data.n_rows, *data.item_shape], "digest": int(digests)},
+            "data": {
+                "shape": [data.n_rows, *data.item_shape],
+                "dtype": data.dtype.str,
+                "digest": int(digests),
+            },
             "pairs": hashlib.sha256(links).hexdigest(),
             "settings": settings,
         }
@@ -58,10 +63,14 @@ class Checkpoint:
             if self.saved is not None and (theirs := self.saved["identity"][part]) != ours:
                 names = [k for k in ours if theirs.get(k) != ours[k]] if part == "settings" else []
                 detail = "".join(f" ({name}={theirs.get(name)!r})" for name in names)
-                raise ValueError(
-                    f"the checkpoint at {redact(self._location)} was made with other {part}"
-                    f"{detail}; delete it or choose another path"
-                )
+                self.refuse(f"{part}{detail}")
+
+    def refuse(self, what: str) -> NoReturn:
+        """Raise the error for a checkpoint that was made with other ``what``."""
+        raise ValueError(
+            f"the checkpoint at {redact(self._location)} was made with other {what}; "
+            "delete it or choose another path"
+        )
 
     def save(self, state: dict[str, Any], history: list[float]) -> None:
         """Replace the checkpoint, atomically."""
@@ -88,6 +97,10 @@ def descend(
     rise only by rounding; the model is then left as it was, and the fit ends.
     """
     saved = checkpoint.saved if checkpoint else None
+    if checkpoint and saved:  # a fit may be taken further, but cannot be wound back
+        for count in range(1, len(saved["history"])):
+            if reason := _stop_reason(saved["history"][:count], max_iter, tol):
+                checkpoint.refuse(f"settings (it went on past where this {reason} stops)")
     state = next(states)
     history = list(saved["history"]) if saved else [objective(state)]
     for number, value in enumerate(history[:-1]):
@@ -96,15 +109,19 @@ def descend(
         if checkpoint and not (saved and history == saved["history"]):
             checkpoint.save(record(state), history)
         emit(Iteration(name, len(history) - 1, history[-1]))
-        if len(history) > 1 and abs(history[-2] - history[-1]) < tol * abs(history[-2]):
-            return Descent(state, history, "tol")
-        if len(history) > max_iter:
-            return Descent(state, history, "max_iter")
+        if reason := _stop_reason(history, max_iter, tol):
+            return Descent(state, history, reason)
         following = next(states)
         if monotone and objective(following) >= history[-1]:
             return Descent(state, [*history, objective(state)], "stationary")
         state = following
         history.append(objective(state))
+
+
+def _stop_reason(history: list[float], max_iter: int, tol: float) -> str | None:
+    if len(history) > 1 and abs(history[-2] - history[-1]) < tol * abs(history[-2]):
+        return "tol"
+    return "max_iter" if len(history) > max_iter else None
 
 
 def _row_digests(rows: np.ndarray) -> np.ndarray:
