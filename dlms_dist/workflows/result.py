@@ -12,7 +12,9 @@ from PIL import Image
 from dlms_dist.blocks.matrix import each
 from dlms_dist.blocks.runners import Threads
 from dlms_dist.blocks.sources import Data
+from dlms_dist.io.catalogue import Preprocessing
 from dlms_dist.io.images import UnusableImageError, read_picture
+from dlms_dist.io.items import printable
 from dlms_dist.solvers.pairs import Pairs
 
 Rows = Sequence[int] | np.ndarray
@@ -30,7 +32,7 @@ class Collection:
     title: str
     items: Sequence[str] | None = None
     folder: str | None = None
-    preprocessing: Mapping[str, Any] | None = None
+    preprocessing: Preprocessing | None = None
     skipped: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -40,7 +42,7 @@ class Collection:
     def names(self, rows: Rows) -> list[str]:
         """The items as pairs files name them: relative paths, or row numbers."""
         numbers = np.asarray(rows, np.int64).tolist()
-        return [str(row) if self.items is None else self.items[row] for row in numbers]
+        return [str(row) if self.items is None else printable(self.items[row]) for row in numbers]
 
     def pictures(self, rows: Rows, side: int) -> list[Image.Image] | None:
         """The items, in any order, as grey or RGB images with no side longer than ``side``.
@@ -51,8 +53,8 @@ class Collection:
         wanted, places = np.unique(np.asarray(rows, np.int64), return_inverse=True)
         has_pixels = len(self.data.item_shape) > 1
         found: list[Any] = [None] * len(wanted)
-        if self.folder and os.path.isdir(self.folder):
-            paths = [os.path.join(self.folder, name) for name in self.names(wanted)]
+        if self.items and self.folder and os.path.isdir(self.folder):
+            paths = [os.path.join(self.folder, self.items[row]) for row in wanted]
             found = each("read-pictures", partial(_original, side=side), paths, Threads())
         elif not has_pixels:
             return None

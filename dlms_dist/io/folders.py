@@ -1,0 +1,131 @@
+"""Finding the files of a collection, and folders of links to them."""
+
+import hashlib
+import os
+from collections import Counter, deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dlms_dist.io.locations import Location, absolute, is_url, redact
+
+_LINKS_MARK = ".dlms-links"
+#: A folder that holds one of these is a Zarr store or our own links, not more images.
+_NOT_IMAGES = {"zarr.json", ".zgroup", ".zarray", _LINKS_MARK}
+_LITTER = {
+    "thumbs.db",
+    "ehthumbs.db",
+    "desktop.ini",
+    "icon\r",
+    "__macosx",
+    "__pycache__",
+    "@eadir",
+    "#recycle",
+    "$recycle.bin",
+    "system volume information",
+    "lost+found",
+}
+#: These change from one round to the next, and must not make the images look changed.
+_DOCUMENTS = (".csv", ".tsv", ".xlsx", ".txt", ".md", ".html", ".json", ".ipynb", ".py", ".log")
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The files under ``folder`` that may be images, sorted by their relative ``names``.
+
+    A file's stamp changes with its name, size, time or permissions.
+    """
+
+    folder: str
+    names: list[str]
+    stamps: np.ndarray
+    n_bytes: int
+    skipped: dict[str, str]
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(os.fsencode(self.folder) + self.stamps.tobytes()).hexdigest()
+
+
+def is_store(folder: str) -> bool:
+    """Whether a local folder is a Zarr array or group."""
+    marks = _NOT_IMAGES - {_LINKS_MARK}
+    return any(os.path.exists(os.path.join(folder, mark)) for mark in marks)
+
+
+def list_folder(location: Location) -> Listing:
+    """Walk a folder and its links, leaving out hidden files and what systems leave behind."""
+    folder = absolute(location)
+    if is_url(folder):
+        raise ValueError(f"images must be in a folder on a file system, not at {redact(folder)}")
+    if not os.path.isdir(folder):
+        raise FileNotFoundError(f"no folder at {folder}")
+    files: list[tuple[str, int]] = []
+    skipped: dict[str, str] = {}
+    n_bytes, seen, waiting = 0, set(), deque([""])
+    while waiting:
+        prefix = waiting.popleft()
+        path = os.path.realpath(os.path.join(folder, prefix))
+        if path in seen:  # a link to a folder that has been walked
+            continue
+        seen.add(path)
+        try:
+            entries = sorted(os.scandir(path), key=lambda entry: entry.name)
+        except OSError as error:
+            skipped[prefix or "."] = str(error.strerror)
+            continue
+        if prefix and any(entry.name in _NOT_IMAGES for entry in entries):
+            continue
+        for entry in entries:
+            name, lower = prefix + entry.name, entry.name.lower()
+            if lower.startswith((".", "~$")) or lower in _LITTER:
+                continue
+            try:
+                status = entry.stat()
+            except OSError as error:
+                skipped[name] = "broken link" if entry.is_symlink() else str(error.strerror)
+                continue
+            if entry.is_dir():
+                waiting.append(name + "/")
+            elif not entry.is_file() or lower.endswith(_DOCUMENTS):
+                skipped[name] = "not an image"
+            else:
+                facts = (name, status.st_size, status.st_mtime_ns, status.st_mode)
+                stamp = hashlib.blake2b(ascii(facts).encode(), digest_size=7).digest()
+                files.append((name, int.from_bytes(stamp)))
+                n_bytes += status.st_size
+    files.sort()
+    stamps = np.array([stamp for _, stamp in files], np.int64)
+    return Listing(folder, [name for name, _ in files], stamps, n_bytes, skipped)
+
+
+def write_links(target: str, folder: str, names: Sequence[str], groups: Iterable[str]) -> None:
+    """Make ``target/group/`` for each group, with a symbolic link to each of its files."""
+    os.mkdir(target)
+    open(os.path.join(target, _LINKS_MARK), "x").close()
+    taken: Counter[tuple[str, str]] = Counter()
+    made = set()
+    for name, group in zip(names, groups, strict=True):
+        if group not in made:
+            os.mkdir(os.path.join(target, group))
+            made.add(group)
+        # A file name holds 255 bytes, and some file systems ignore case.
+        link = base = os.fsencode(name.replace("/", "_"))[-240:].decode(errors="ignore")
+        while taken[group, link.casefold()]:
+            taken[group, base.casefold()] += 1
+            stem, suffix = os.path.splitext(base)
+            link = f"{stem}~{taken[group, base.casefold()]}{suffix}"
+        taken[group, link.casefold()] += 1
+        os.symlink(os.path.join(folder, name), os.path.join(target, group, link))
+
+
+def require_only_links(target: str) -> None:
+    """Refuse to let ``target`` be replaced if anything would be lost with it."""
+    if not os.path.isfile(os.path.join(target, _LINKS_MARK)):
+        raise FileExistsError(f"{target} was not made by dlms; move it away")
+    for parent, _, names in os.walk(target):
+        for name in names:
+            path = os.path.join(parent, name)
+            if not (os.path.islink(path) or name.startswith(".") or name.lower() in _LITTER):
+                raise FileExistsError(f"{path} is a file and not a link; move it out of {target}")

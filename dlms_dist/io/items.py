@@ -1,0 +1,157 @@
+"""Items as tables name them: by row number, or by path however it is spelt."""
+
+import difflib
+import os
+import re
+import unicodedata
+from collections.abc import Sequence
+from functools import cached_property
+
+#: 12.0, 12,0 and 1.2e+01, but not 12.000, which may mean twelve thousand.
+_WHOLE = re.compile(r"\d+[.,](0{0,2}|0{4,})|\d\.\d*[eE]\+?\d{1,2}")
+_SEVERAL = -1
+
+
+def printable(name: str) -> str:
+    """A file name that can be written as UTF-8, whatever bytes the file system holds."""
+    return name.encode(errors="backslashreplace").decode()
+
+
+def as_cell(name: str) -> str:
+    """A file name as a CSV cell, quotes included, that no spreadsheet runs or splits."""
+    text = printable(name)
+    if re.match(r"[=+\-@\s'#]", text):
+        text = f"./{text}"  # still the file's path
+    return '"' + text.replace('"', '""') + '"' if re.search(r'[,;"\t\r\n]|\s$', text) else text
+
+
+class RowNumbers:
+    """The items of a plain array."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+
+    def find(self, cell: str) -> int:
+        """The row that ``cell`` names, or a ``LookupError``."""
+        try:
+            row = int(cell)
+        except ValueError:
+            text = cell.strip().lstrip("'")
+            value = (
+                float(text.replace(",", "."))
+                if text.isdecimal() or _WHOLE.fullmatch(text)
+                else -0.5
+            )
+            if not value.is_integer():
+                raise LookupError(cell) from None
+            row = int(value)
+        if not 0 <= row < self.count:
+            raise LookupError(cell)
+        return row
+
+    def name(self, row: int) -> str:
+        return str(row)
+
+    def explain(self, cell: str) -> str:
+        """Why ``find`` failed."""
+        rule = f"the items of an array are its row numbers, 0 to {self.count - 1}, in plain digits"
+        problem = "out of range" if re.fullmatch(r"-?\d+", cell.strip()) else "not a whole number"
+        return f"{cell.strip()[:200]!r} is {problem}: {rule}"
+
+
+class FileNames:
+    """The items of a folder, by their relative paths."""
+
+    def __init__(self, names: Sequence[str], folder: str) -> None:
+        self.count = len(names)
+        self._names = names
+        self._root = f"/{_fold(os.path.basename(folder))}/"
+
+    def find(self, cell: str) -> int:
+        """The position of the one file that ``cell`` can mean, or a ``LookupError``."""
+        place = self._exact.get(cell)
+        if place is None:
+            place = self._search(cell)
+        if place is None or place == _SEVERAL:
+            raise LookupError(cell)
+        return place
+
+    def name(self, place: int) -> str:
+        return self._names[place]
+
+    def explain(self, cell: str) -> str:
+        """Why ``find`` failed, and what may have been meant."""
+        key, shown = _fold(cell), repr(cell.strip()[:200])
+        if self._search(cell) == _SEVERAL:
+            both = [name for name in self._names if key in _endings(name)][:2]
+            return f"{shown} could be {' or '.join(map(repr, both))}; give its whole path"
+        nearest = self._nearest(key[-200:])
+        return f"no file {shown}" + (f"; did you mean {nearest!r}?" if nearest else "")
+
+    def _search(self, cell: str) -> int | None:
+        for text in (cell, cell.strip(), cell.strip().removeprefix("'")):
+            path = text.replace("\\", "/").removeprefix("./")
+            place = self._exact.get(text.removeprefix("./"), self._exact.get(path))
+            if place is not None:
+                return place
+        for text in (
+            cell,
+            cell.strip().removeprefix("'"),
+            cell.strip(" '\"\u2018\u2019\u201c\u201d"),
+        ):
+            keys = [key := _fold(text)]
+            while (
+                self._root in f"/{key}"
+            ):  # a path from above the folder, perhaps on another machine
+                keys.append(key := f"/{key}".partition(self._root)[2])
+            for key in keys:
+                if key in self._folded:
+                    return self._folded[key]
+            if keys[0] in self._partial:
+                return self._partial[keys[0]]
+        return None
+
+    @cached_property
+    def _exact(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self._names)}
+
+    @cached_property
+    def _folded(self) -> dict[str, int]:
+        places: dict[str, int] = {}
+        for place, key in enumerate(map(_fold, self._names)):
+            places[key] = _SEVERAL if key in places else place
+        return places
+
+    @cached_property
+    def _partial(self) -> dict[str, int]:
+        places: dict[str, int] = {}
+        for place, name in enumerate(self._names):
+            for key in _endings(name):
+                places[key] = _SEVERAL if key in places else place
+        return places
+
+    def _nearest(self, key: str) -> str | None:
+        depth = key.count("/") + 1
+        # Comparing whole names is slow, so first keep those that share most runs of three letters.
+        runs = {key[start : start + 3] for start in range(len(key) - 2)}
+        pattern = re.compile(f"(?=({'|'.join(map(re.escape, runs))}))")
+        names = sorted(self._names, key=lambda name: -len(set(pattern.findall(name.lower()))))[:500]
+        tails = {"/".join(_fold(name).split("/")[-depth:]): name for name in reversed(names)}
+        close = difflib.get_close_matches(key, tails, n=1, cutoff=0.4)
+        return tails[close[0]] if close else None
+
+
+Items = RowNumbers | FileNames
+
+
+def _fold(path: str) -> str:
+    """Without the differences between systems: case, slashes, and how accents are stored."""
+    text = unicodedata.normalize("NFC", printable(path)).casefold().replace("\\", "/")
+    return "/".join(part for part in text.strip().split("/") if part not in ("", "."))
+
+
+def _endings(name: str) -> set[str]:
+    """The path from each of its folders down, with and without the extension."""
+    parts = _fold(name).split("/")
+    tails = ["/".join(parts[start:]) for start in range(len(parts))]
+    return {*tails, *(os.path.splitext(tail)[0] for tail in tails)}
