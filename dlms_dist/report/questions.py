@@ -1,0 +1,38 @@
+"""The answering page: one offline file that shows pairs in turn and saves a pairs file."""
+
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+
+from dlms_dist.io.items import as_cell, printable
+from dlms_dist.io.locations import Location, redact
+from dlms_dist.report.html import picture_urls, render, write_page
+from dlms_dist.workflows.result import Collection
+
+#: Some ten hours of answering.
+MAX_QUESTIONS = 20_000
+#: Pixels in all pictures together: about 20 MB of photographs.
+_PIXELS = 60_000_000
+_SIDES = (64, 448)
+
+
+def write_questions(path: Location, collection: Collection, pairs: Any) -> None:
+    """Write a page that asks about ``pairs``, row numbers of shape (q, 2), in their order."""
+    links = np.asarray(pairs, np.int64).reshape(-1, 2)
+    if len(links) > MAX_QUESTIONS:
+        raise ValueError(f"a page holds at most {MAX_QUESTIONS:,} pairs, got {len(links):,}")
+    rows, places = np.unique(links, return_inverse=True)
+    side = int(np.clip((_PIXELS / max(1, len(rows))) ** 0.5, *_SIDES))
+    pictures, names = picture_urls(collection, rows, side), collection.names(rows)
+    questions = {
+        "names": [f"row {name}" if collection.items is None else printable(name) for name in names],
+        "cells": [as_cell(name) for name in names],
+        "pictures": list(pictures.values()),
+        "pairs": places.reshape(-1, 2).tolist(),
+    }
+    # Browsers give all local files one store, so each set of questions needs a key of its own.
+    key = hashlib.sha256(json.dumps([collection.title, questions]).encode()).hexdigest()[:8]
+    title = redact(collection.title)
+    write_page(path, render("questions.html", title=title, questions=questions | {"key": key}))

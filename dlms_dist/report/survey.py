@@ -1,0 +1,113 @@
+"""Which items stand for a clustering, found from one bounded sample of its rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dlms_dist.blocks.runners import serial_blas
+from dlms_dist.blocks.sources import Data, local
+from dlms_dist.report.layout import lay_out
+from dlms_dist.solvers.centred import SAMPLE_ELEMENTS
+
+#: The most rows that are read and mapped, whatever the collection's size.
+SAMPLE_ROWS = 3000
+#: The most items in all galleries together.
+GALLERY_ROWS = 1600
+#: The most typical members in one gallery. It has half as many doubtful ones.
+TYPICAL = 8
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """A cluster's most typical rows and its most doubtful ones, the extremes first."""
+
+    cluster: int
+    size: int
+    confidence: float
+    typical: np.ndarray
+    doubtful: np.ndarray
+
+
+class Survey:
+    """A look at the fitted ``ConstrainedClustering`` ``model`` of ``data``.
+
+    Attributes
+    ----------
+    clusters, sizes : ndarray of shape (c,)
+        The cluster numbers in use, rising, and their sizes.
+    rows : ndarray of shape (s,)
+        The sample, rising. It holds every row of a small collection.
+    items : ndarray of shape (s, d)
+    space : ndarray of shape (s, k)
+        The sample in the space that was clustered.
+    """
+
+    def __init__(self, model: Any, data: Data) -> None:
+        self.labels, self.confidence = np.asarray(model.labels_), np.asarray(model.confidence_)
+        if data.n_rows != len(self.labels):
+            raise ValueError(
+                f"X has {data.n_rows:,} rows, but the model was fitted on {len(self.labels):,}"
+            )
+        self._rng = np.random.default_rng(0)
+        self.clusters, self.sizes = np.unique(self.labels, return_counts=True)
+        members = np.split(np.argsort(self.labels, kind="stable"), np.cumsum(self.sizes)[:-1])
+        budget = min(SAMPLE_ROWS, max(64, SAMPLE_ELEMENTS // data.width))
+        shown = np.sort(np.argsort(-self.sizes, kind="stable")[: min(GALLERY_ROWS, budget) // 2])
+        self._members = {int(self.clusters[index]): members[index] for index in shown}
+        self.rows = self._sample(budget)
+        self.items = data.blocks.take("sample-rows", self.rows)
+        sample = local(self.items.reshape(-1, *data.item_shape))
+        self.space = np.asarray(model.transform(sample))
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """The sample on a 2-D map, within the unit square."""
+        with serial_blas:
+            return lay_out(self.space, self._rng)
+
+    @cached_property
+    def galleries(self) -> list[Gallery]:
+        """One for each cluster, or for the largest if there are too many to show."""
+        room = min(TYPICAL + TYPICAL // 2, GALLERY_ROWS // len(self._members))
+        return [self._gallery(cluster, rows, room) for cluster, rows in self._members.items()]
+
+    def middles(self, most: int = 60) -> dict[int, int]:
+        """For each of the largest clusters, which of ``places`` should carry its number."""
+        found = {}
+        for cluster in sorted(self._members, key=lambda c: -len(self._members[c]))[:most]:
+            own = np.flatnonzero(self.labels[self.rows] == cluster)
+            # A member's place: the middle of a cluster that is drawn in two parts is in neither.
+            offsets = self.places[own] - np.median(self.places[own], axis=0)
+            found[cluster] = int(own[np.abs(offsets).sum(axis=1).argmin()])
+        return found
+
+    def _sample(self, budget: int) -> np.ndarray:
+        """Some of each cluster's surer half, however small the cluster, and the rest at random."""
+        n = len(self.labels)
+        if n <= budget:
+            return np.arange(n)
+        each = int(np.clip(budget // 2 // len(self._members), 1, 2 * TYPICAL))
+        chosen = []
+        for rows in self._members.values():
+            surer = rows[self.confidence[rows] >= np.median(self.confidence[rows])]
+            chosen.append(self._rng.choice(surer, min(each, len(surer)), replace=False))
+        rest = self._rng.choice(n, budget - sum(map(len, chosen)), replace=False)
+        return np.unique(np.concatenate([*chosen, rest]))
+
+    def _gallery(self, cluster: int, rows: np.ndarray, room: int) -> Gallery:
+        confidence = self.confidence[rows]
+        sampled = np.flatnonzero(self.labels[self.rows] == cluster)
+        points = self.space[sampled]
+        likeness = np.full(len(rows), np.inf)
+        known = np.searchsorted(rows, self.rows[sampled])
+        likeness[known] = -np.square(points - points.mean(axis=0)).sum(axis=1)
+        count = min(len(rows), room)
+        doubtful = np.lexsort((likeness, confidence))[: (count + 1) // 3]
+        known = np.setdiff1d(known, doubtful)
+        unsure = confidence[known] < np.median(confidence)
+        typical = known[np.lexsort((-likeness[known], unsure))][: count - len(doubtful)]
+        if not len(typical):  # every sampled member ties for the lowest confidence
+            typical, doubtful = doubtful[:1], doubtful[1:]
+        return Gallery(cluster, len(rows), float(confidence.mean()), rows[typical], rows[doubtful])
