@@ -74,7 +74,8 @@ def read_pairs(paths: Sequence[Location], items: Items) -> Answers:
 def _pair_rows(table: Table, items: Items) -> np.ndarray:
     """The columns a, b, relation and line."""
     first, second, third = table.places
-    find, meanings = items.find, {}
+    find = items.find
+    meanings: dict[str, int] = {}
     values = array("q")
     for line, cells in table.rows:
         try:

@@ -92,7 +92,7 @@ class Catalogue:
 def write_catalogue(store: str, catalogue: Catalogue, name: str = "index") -> None:
     """Store a catalogue as a subgroup, which leaves the store with one array for readers."""
     recipes = {"preprocessing": catalogue.preprocessing, "asked": catalogue.asked}
-    content = {
+    content: dict[str, Any] = {
         "folder": _pack([catalogue.folder]),
         "items": _pack(catalogue.items),
         "skipped": _pack(list(catalogue.skipped)),

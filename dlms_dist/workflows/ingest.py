@@ -7,7 +7,7 @@ The plan is stored first, and each chunk leaves a receipt, so that a killed job 
 import json
 import math
 import os
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 
 from dlms_dist.blocks.matrix import each
-from dlms_dist.blocks.runners import Runner, active_runner
+from dlms_dist.blocks.runners import Runner, Workers, active_runner
 from dlms_dist.cluster.check import check_workers
 from dlms_dist.io import stores
 from dlms_dist.io.arrays import ZarrSource, open_store, zarr_store
@@ -121,25 +121,23 @@ def up_to_date(store: str, listing: Listing, asked: Preprocessing) -> Catalogue 
     return catalogue if catalogue and catalogue.serves(listing.fingerprint, asked) else None
 
 
-@dataclass(frozen=True)
-class _Visible:
-    """For ``check_workers``. A worker that cannot see the files would report each as missing."""
-
-    name: str
-    sample: str
-    shape: tuple[int, ...] = ()
-
-    def open(self) -> "_Visible":
-        if not stores.exists(f"{self.name}/{self.sample}"):
-            raise FileNotFoundError("it is not there; use a path that every machine shares")
-        return self
+def require_shared(runner: Runner, folder: str, sample: str) -> None:
+    """Name the workers that cannot see a file in ``folder``: they would take all for missing."""
+    if isinstance(runner, Workers):
+        check_workers(runner)
+        seen = runner.client.run(stores.exists, f"{folder}/{sample}", on_error="return")
+        if blind := sorted(worker for worker, found in seen.items() if found is not True):
+            raise OSError(
+                f"{len(blind)} worker(s) cannot see {redact(folder)}: {', '.join(blind)}; "
+                "use a path that every machine shares"
+            )
 
 
 def _begin(listing: Listing, store: str, asked: Preprocessing, runner: Runner) -> Catalogue:
     """Read every header, settle the preprocessing and the order, and start the store."""
     names, skipped = listing.names, dict(listing.skipped)
     _require_images(listing.folder, len(names), skipped)
-    check_workers(runner, _Visible(listing.folder, names[0]))
+    require_shared(runner, listing.folder, names[0])
     recipe = pretrained.settle(asked) if asked.features else asked
     step = min(2000, math.ceil(len(names) / 16))
     batches = [names[first : first + step] for first in range(0, len(names), step)]
@@ -201,8 +199,8 @@ def _survey(folder: str, names: list[str]) -> tuple[np.ndarray, dict[str, str]]:
 
 def _decode(plan: Catalogue, store: str, donor: str | None, runner: Runner) -> dict[int, str]:
     """Write each chunk that has no receipt. Returns the reason for each row that failed."""
-    check_workers(runner, _Visible(store, "zarr.json"))
-    check_workers(runner, _Visible(plan.folder, plan.items[0]))
+    require_shared(runner, store, "zarr.json")
+    require_shared(runner, plan.folder, plan.items[0])
     files, root = fsspec.url_to_fs(f"{store}/{_PLAN}/receipts")
     files.invalidate_cache()
     paths = [path for path in files.find(root) if path.endswith(".json")]

@@ -1,0 +1,183 @@
+"""The commands ``cluster``, ``suggest`` and ``assign``."""
+
+import os
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import dlms_dist
+from dlms_dist.cli.inputs import load_model, source_of, tables_of
+from dlms_dist.cli.running import running, say
+from dlms_dist.io.locations import absolute, is_url, redact
+from dlms_dist.io.records import require_writable
+from dlms_dist.io.stores import exists
+from dlms_dist.report.page import write_report
+from dlms_dist.report.questions import MAX_QUESTIONS, write_questions
+from dlms_dist.workflows import outputs, rounds
+from dlms_dist.workflows.collection import Source, find_source_for, scratch_store, skipped_note
+from dlms_dist.workflows.outputs import CLUSTERS, IMAGES, JOB, LINKS, MODEL, REPORT, SKIPPED
+from dlms_dist.workflows.result import Clustering
+
+
+def cluster(args: Namespace) -> Clustering:
+    """From data and pairs to a folder of results."""
+    started, out = time.monotonic(), absolute(args.out)
+    results = outputs.ResultFolder(out, (CLUSTERS, SKIPPED, LINKS, REPORT, MODEL, JOB))
+    results.check(args.overwrite)
+    if args.checkpoint:
+        require_writable(args.checkpoint, "checkpoint")
+    job = rounds.read_job(args.previous) if args.previous else None
+    source = source_of(args, args.data, job.preprocessing if job else None)
+    _check_folders(args, source)
+    tables, numbers = tables_of(args, source), job and job.clusters(source)
+    model = _new_model(args, source, method=args.method, checkpoint=args.checkpoint)
+    with running(args, source.n_bytes):
+        earlier = job.array if job and job.ingested else None
+        collection = source.open(f"{out}/{IMAGES}", earlier, overwrite=args.overwrite)
+        evidence, previous = tables.about(collection), None
+        if numbers:
+            previous = np.full(collection.n_items + 1, -1)  # the last takes skipped files
+            previous[source.rows(collection)[list(numbers)]] = list(numbers.values())
+            previous = previous[:-1]
+        found = rounds.cluster(model, collection, evidence, previous=previous, started=started)
+        with results.writing() as draft:
+            model.save(f"{draft}/{MODEL}")
+            rounds.write_job(draft, out, source, found, evidence)
+            outputs.write_assignment(
+                draft, collection, model.labels_, model.confidence_, args.folders
+            )
+            write_report(f"{draft}/{REPORT}", found)
+    for line in _summary(found, evidence.labels, previous):
+        say(line)
+    written = [name for name in results.names if name != JOB and exists(f"{out}/{name}")]
+    say(f"Wrote {', '.join(written)} to {out} in {time.monotonic() - started:.1f} s.")
+    return found
+
+
+def _summary(found: Clustering, labels: Any, previous: np.ndarray | None) -> Iterator[str]:
+    collection, model, pairs, held = found.collection, found.model, found.pairs, found.held_out
+    sizes = np.unique(model.labels_, return_counts=True)[1]
+    rows = collection.preprocessing or f"shape {collection.data.item_shape}"
+    yield f"Items:    {collection.n_items:,}, of {rows}"
+    labelled = "" if labels is None else f"; {np.count_nonzero(labels):,} items labelled"
+    yield f"Pairs:    {len(pairs.must):,} same, {len(pairs.cannot):,} different{labelled}"
+    chosen = " (chosen automatically; --clusters N sets it)" * (model.n_clusters == "auto")
+    yield f"Clusters: {len(sizes):,}{chosen}, of {sizes.min():,} to {sizes.max():,} items"
+    if held is None:
+        yield "Score:    too few pairs to hold some out; `dlms suggest` asks for more"
+    else:
+        yield (
+            f"Score:    {held.score:.1%} +/- {100 * held.error:.1f} on held-out pairs "
+            f"({held.n_must:,} same, {held.n_cannot:,} different); "
+            f"{held.baseline:.1%} +/- {100 * held.baseline_error:.1f} when clustered without pairs"
+        )
+    if previous is not None and (known := previous >= 0).any():
+        moved = np.count_nonzero(model.labels_[known] != previous[known])
+        yield f"Moved:    {moved:,} of {known.sum():,} items since the previous round"
+    if doubtful := len(model.doubtful_pairs_):
+        yield f"Doubts:   {doubtful:,} answers may be wrong; the report lists the likeliest"
+    yield from found.notes
+
+
+def suggest(args: Namespace) -> None:
+    """From a result, or from data alone, to the next questions."""
+    if args.count > MAX_QUESTIONS:
+        raise ValueError(f"--count may be at most {MAX_QUESTIONS:,}, got {args.count:,}")
+    first = absolute(args.source)
+    if os.path.basename(first) == MODEL:
+        first = os.path.dirname(first)
+    job = rounds.read_job(first) if args.data or rounds.is_result(first) else None
+    out = absolute(args.out or f"{job.folder if job else '.'}/questions.html")
+    if not out.lower().endswith((".html", ".htm", ".csv")):
+        raise ValueError(f"--out must end in .html or .csv, got {redact(out)}")
+    outputs.require_free(out, args.overwrite)
+    if job:
+        if not (args.data or exists(job.array)):
+            raise FileNotFoundError(
+                f"the data of this result are no longer at {redact(job.array)}; "
+                "give their place after it: dlms suggest RESULT DATA"
+            )
+        if args.clusters != "auto":
+            raise ValueError("a result has its clusters already; --clusters is for DATA alone")
+        args.absent = "fill" if "fill" in (args.absent, job.absent) else "error"
+    source = source_of(
+        args, args.data or (job.array if job else first), job.preprocessing if job else None
+    )
+    tables = tables_of(args, source)
+    model = load_model(job.folder) if job else _new_model(args, source)
+    with running(args, source.n_bytes), scratch_store(source, out) as store:
+        earlier = job.array if job and job.ingested else None
+        collection = source.open(store, earlier, overwrite=False)
+        evidence = tables.about(collection)
+        links = rounds.suggest(model, collection, evidence, job, args.count)
+        if not len(links):
+            say("Nothing to ask: the answers so far settle every pair that was considered.")
+            return
+        is_table = out.lower().endswith(".csv")
+        (outputs.write_open_pairs if is_table else write_questions)(out, collection, links)
+    for note in evidence.notes:
+        say(note)
+    say(f"Wrote {len(links):,} pairs to {out}.")
+    step = "Fill in the last column" if is_table else "Open it in a browser, answer, save"
+    say(f"{step}, and give that file to `dlms cluster --pairs` with the earlier ones.")
+
+
+def assign(args: Namespace) -> None:
+    """From a model and new items to their clusters."""
+    out = args.out and absolute(args.out)
+    is_folder = bool(out) and not out.lower().endswith(".csv")
+    results = outputs.ResultFolder(out, (CLUSTERS, SKIPPED, LINKS))
+    if is_folder:
+        if rounds.is_result(out):
+            raise FileExistsError(f"{redact(out)} holds a clustering; choose another --out")
+        results.check(args.overwrite)
+    elif args.folders:
+        raise ValueError("--folders needs --out DIR")
+    elif out:
+        outputs.require_free(out, args.overwrite)
+    model = load_model(args.model)
+    if not hasattr(model, "assign"):
+        raise ValueError(
+            f"{redact(args.model)} is a {type(model).__name__} model, which has no clusters; "
+            "use one from `dlms cluster`"
+        )
+    source = find_source_for(model, args.data, args.absent)
+    _check_folders(args, source)
+    with running(args, source.n_bytes), scratch_store(source, out) as store:
+        collection = source.open(store, overwrite=False)
+        labels, confidence = model.assign(collection.data)
+    if is_folder:
+        with results.writing() as draft:
+            outputs.write_assignment(draft, collection, labels, confidence, args.folders)
+    elif out:
+        outputs.write_clusters(out, collection, labels, confidence)
+    else:
+        sys.stdout.writelines(outputs.cluster_lines(collection, labels, confidence))
+    placed = np.count_nonzero(labels >= 0)
+    summary = (
+        f"Placed {placed:,} of {len(labels):,} items; {len(labels) - placed:,} fit no cluster."
+    )
+    for line in (summary, *skipped_note(collection.skipped), *[f"Wrote {out}."] * bool(out)):
+        say(line, aside=not out)
+
+
+def _new_model(args: Namespace, source: Source, **options: Any) -> Any:
+    if args.clusters != "auto" and args.clusters > source.items.count:
+        raise ValueError(f"--clusters {args.clusters} is more than the {source.items.count} items")
+    return dlms_dist.ConstrainedClustering(args.clusters, random_state=args.seed, **options)
+
+
+def _check_folders(args: Namespace, source: Source) -> None:
+    if not args.folders:
+        return
+    files = source.listing or source.catalogue
+    if files is None:
+        raise ValueError("--folders links to image files, and an array has none")
+    if not os.path.isdir(files.folder):
+        raise FileNotFoundError(f"--folders links to the images, and {files.folder} is gone")
+    if is_url(args.out):
+        raise ValueError("--folders needs an --out on a file system")

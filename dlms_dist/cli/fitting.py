@@ -1,0 +1,104 @@
+"""The commands ``fit`` and ``encode``."""
+
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import dlms_dist
+from dlms_dist.cli.inputs import load_model, source_of, tables_of
+from dlms_dist.cli.running import running, say
+from dlms_dist.io.locations import absolute
+from dlms_dist.io.records import require_writable
+from dlms_dist.workflows import outputs
+from dlms_dist.workflows.collection import (
+    find_source_for,
+    remember_preprocessing,
+    scratch_store,
+    skipped_note,
+)
+from dlms_dist.workflows.evidence import keywords, with_labels
+
+_ESTIMATORS = {
+    "dlms": "DLMS",
+    "trace-ratio": "TraceRatio",
+    "dictionary": "DictionaryLearning",
+    "dca": "DCA",
+    "duca": "DUCA",
+}
+_OPTIONS = ("n_components", "n_atoms", "n_nonzero_coefs", "max_iter", "checkpoint")
+
+
+def fit(args: Namespace) -> None:
+    """From data, and pairs or labels, to a saved model."""
+    started, out = time.monotonic(), absolute(args.out)
+    model, discriminant = _estimator(args), args.method in ("dca", "duca")
+    outputs.require_free(out, args.overwrite)
+    require_writable(out, "model")
+    source = source_of(args, args.data)
+    tables = tables_of(args, source)
+    with running(args, source.n_bytes), scratch_store(source, out) as store:
+        collection = source.open(store, overwrite=False)
+        evidence = tables.about(collection)
+        if discriminant:
+            from dlms_dist.workflows.hiding import measure
+
+            found = measure(model, collection.data, evidence.labels, evidence.private, args.seed)
+            lines = list(_hiding(found, args))
+        else:
+            pairs = with_labels(evidence.pairs, evidence.known_labels)
+            model.fit(collection.data, **keywords(pairs))
+            lines = [
+                f"Objective {model.objective_[0]:.5g} to {model.objective_[-1]:.5g} in "
+                f"{model.n_iter_} iterations; stopped on {model.stop_reason_}."
+            ]
+    remember_preprocessing(model, collection)
+    model.save(out)
+    say(f"Fitted {type(model).__name__} on {collection.n_items:,} items.")
+    for line in (*lines, *evidence.notes, f"Wrote {out} in {time.monotonic() - started:.1f} s."):
+        say(line)
+
+
+def _estimator(args: Namespace) -> Any:
+    method = f"--method {args.method}"
+    if args.method in ("dca", "duca") and not args.labels:
+        raise ValueError(f"{method} needs --labels FILE")
+    if args.method == "duca" and not args.private:
+        raise ValueError(f"{method} needs --private COLUMN, the labels to hide")
+    for option, methods in (
+        ("pairs", ("dlms", "trace-ratio")),
+        ("labels", ("dlms", "trace-ratio", "dca", "duca")),
+        ("private", ("dca", "duca")),
+    ):
+        if getattr(args, option) and args.method not in methods:
+            raise ValueError(f"{method} makes no use of --{option}")
+    model = getattr(dlms_dist, _ESTIMATORS[args.method])(random_state=args.seed)
+    given = {name: getattr(args, name) for name in _OPTIONS if getattr(args, name) is not None}
+    settings = given | dict(args.set)
+    for name in settings.keys() - model.get_params():
+        raise ValueError(f"{method} has no {name}; it has {', '.join(model.get_params())}")
+    return model.set_params(**settings)
+
+
+def _hiding(found: Any, args: Namespace) -> Iterator[str]:
+    yield str(found)
+
+
+def encode(args: Namespace) -> None:
+    """From a model and data to a store of codes."""
+    started, out = time.monotonic(), absolute(args.out)
+    outputs.check_codes_target(out, args.overwrite)
+    model = load_model(args.model)
+    source = find_source_for(model, args.data, args.absent)
+    if source.location == out:
+        raise ValueError("--out names the data themselves; choose another")
+    apply = model.transform if args.projection else getattr(model, "encode", model.transform)
+    with running(args, source.n_bytes), scratch_store(source, out) as store:
+        collection = source.open(store, overwrite=False)
+        codes = apply(replace(collection.data, lazy=True))
+        outputs.write_codes(out, codes, collection)
+    for note in skipped_note(collection.skipped):
+        say(note)
+    size = "{:,} x {:,}".format(*codes.shape)
+    say(f"Wrote {size} values to {out} in {time.monotonic() - started:.1f} s.")

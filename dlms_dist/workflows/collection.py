@@ -1,0 +1,171 @@
+"""Users' DATA, be it a folder, a store or a ``.npy`` file, as a ``Collection``.
+
+It is found first and opened later, so that a mistake in a pairs file is reported before any
+worker starts or any image is decoded.
+"""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
+
+import dask
+import numpy as np
+
+from dlms_dist.estimators.base import take_in
+from dlms_dist.io.arrays import open_store
+from dlms_dist.io.catalogue import Catalogue, Preprocessing, read_catalogue
+from dlms_dist.io.folders import Listing, is_store, list_folder
+from dlms_dist.io.items import FileNames, Items, RowNumbers
+from dlms_dist.io.locations import Location, absolute, is_url, redact
+from dlms_dist.workflows.ingest import ingest_listing, up_to_date
+from dlms_dist.workflows.result import Collection
+
+
+@dataclass(frozen=True)
+class Source:
+    """A folder, which has a ``listing``, or an ``array``, which may have a ``catalogue``."""
+
+    location: str
+    n_bytes: int
+    listing: Listing | None = None
+    array: Any = None
+    catalogue: Catalogue | None = None
+    asked: Preprocessing = field(default_factory=Preprocessing)
+
+    @cached_property
+    def names(self) -> list[str] | None:
+        """Every file that a table may name, usable or not."""
+        if self.listing:
+            return [*self.listing.names, *self.listing.skipped]
+        return [*self.catalogue.items, *self.catalogue.skipped] if self.catalogue else None
+
+    @cached_property
+    def items(self) -> Items:
+        """Finds what a table names, as a position in ``names`` or a row number."""
+        files = self.listing or self.catalogue
+        if files and self.names is not None:
+            return FileNames(self.names, files.folder)
+        return RowNumbers(self.array.shape[0])
+
+    def rows(self, collection: Collection) -> np.ndarray:
+        """The collection's row for each of ``items``, or -1 for a file that was skipped."""
+        if self.names is None or collection.items is None:
+            return np.arange(collection.n_items)
+        rows = {name: row for row, name in enumerate(collection.items)}
+        return np.array([rows.get(name, -1) for name in self.names], np.int64)
+
+    def open(self, store: str, earlier: str | None = None, *, overwrite: bool) -> Collection:
+        """The data, on the active client. A folder is ingested into ``store``.
+
+        An ``earlier`` store serves in its place if it is up to date, and otherwise lends its rows.
+        """
+        array, catalogue = self.array, self.catalogue
+        if self.listing:
+            if earlier and (catalogue := up_to_date(earlier, self.listing, self.asked)):
+                store = earlier
+            else:
+                catalogue = ingest_listing(
+                    self.listing, store, self.asked, overwrite=overwrite, donor=earlier
+                )
+            array = open_store(store)
+        data, title = take_in(array), os.path.basename(redact(self.location))
+        if catalogue is None:
+            return Collection(data, title)
+        return Collection(
+            data,
+            title,
+            catalogue.items,
+            catalogue.folder,
+            catalogue.preprocessing,
+            catalogue.skipped,
+        )
+
+
+def find_source(
+    data: Location,
+    asked: Preprocessing | None = None,
+    absent: Literal["error", "fill"] = "error",
+) -> Source:
+    """See what ``data`` is, without reading it. ``asked`` is how a folder is to be ingested."""
+    location = absolute(data)
+    if not is_url(location):
+        if not os.path.exists(location):
+            raise FileNotFoundError(f"no folder, Zarr store or .npy file at {location}")
+        if os.path.isdir(location) and not is_store(location):
+            if location.lower().endswith(".zarr"):
+                raise FileNotFoundError(f"no Zarr store at {location}: its metadata are missing")
+            listing = list_folder(location)
+            return Source(location, listing.n_bytes, listing, asked=asked or Preprocessing())
+        if os.path.isfile(location) and not location.lower().endswith(".zip"):
+            array = _map_npy(location)
+            return Source(location, array.nbytes, array=array)
+    store = open_store(location, absent=absent)
+    n_bytes = math.prod(store.shape) * store.dtype.itemsize
+    return Source(location, n_bytes, array=store, catalogue=read_catalogue(location))
+
+
+def _map_npy(path: str) -> np.ndarray:
+    if not path.lower().endswith(".npy"):
+        raise ValueError(f"{path} is not a folder of images, a Zarr store or a .npy file")
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")
+    except ValueError as error:
+        raise ValueError(f"cannot read {path} as an array of numbers: {error}") from None
+    if array.ndim < 2:
+        raise ValueError(f"{path} must have shape (n, d) or (n, h, w[, c]), got {array.shape}")
+    return array
+
+
+def remember_preprocessing(model: Any, collection: Collection) -> None:
+    """Keep in the model how files are to become rows like those that it was fitted on."""
+    recipe, shape = collection.preprocessing, collection.data.item_shape
+    if not recipe and collection.data.dtype == np.uint8 and len(shape) > 1:
+        recipe = Preprocessing((shape[0], shape[1]), shape[2:] == (3,))
+        if shape != recipe.shape and shape != (*recipe.shape, 1):
+            recipe = None
+    model.preprocessing_ = recipe and asdict(recipe)
+
+
+def find_source_for(model: Any, data: Location, absent: Literal["error", "fill"]) -> Source:
+    """``find_source``, for rows that must be made as the model's own were."""
+    saved = getattr(model, "preprocessing_", None)
+    recipe = Preprocessing.of(**saved) if saved else None
+    source = find_source(data, recipe, absent)
+    if source.listing and not recipe:
+        raise ValueError(
+            "the model was not fitted on 8-bit images, so it does not say how to turn files into "
+            f"rows; give an array of items of shape {tuple(model.item_shape_)}"
+        )
+    theirs = source.catalogue and source.catalogue.preprocessing
+    if recipe and theirs and (recipe.features, recipe.shape) != (theirs.features, theirs.shape):
+        raise ValueError(
+            f"{redact(source.location)} holds {theirs}, but the model was fitted on {recipe}; "
+            "give the folder of images in its place"
+        )
+    return source
+
+
+@contextmanager
+def scratch_store(source: Source, beside: str | None) -> Iterator[str]:
+    """Where to ingest a folder for one job: beside the output, which workers can reach."""
+    if not source.listing:
+        yield ""
+        return
+    parent = dask.config.get("temporary-directory", None)
+    if beside and not is_url(beside):
+        parent = os.path.dirname(beside)
+        os.makedirs(parent, exist_ok=True)
+    with TemporaryDirectory(prefix=".dlms-", dir=parent) as folder:
+        yield os.path.join(folder, "images.zarr")
+
+
+def skipped_note(skipped: Any) -> list[str]:
+    """A sentence on the files that were not used, if there are any."""
+    listed = [f"{name!r} ({reason})" for name, reason in list(skipped.items())[:5]]
+    more = f", and {len(skipped) - len(listed):,} more" * (len(skipped) > len(listed))
+    return [f"Skipped {', '.join(listed)}{more}."] if skipped else []
