@@ -39,7 +39,7 @@ class Exchange:
         slot = np.arange(len(first)) - np.array([a for a, _ in self._spans])[home]
         self.own = like.place(self._cut((first - edges[home]).astype(np.int32)), "place-pairs")
 
-        source = np.searchsorted(edges, second, side="right") - 1
+        source: np.ndarray = np.asarray(np.searchsorted(edges, second, side="right")) - 1
         by_source = np.argsort(source.astype(np.min_scalar_type(count)), kind="stable")
         table = np.stack([second - edges[source], home, slot]).astype(np.int32)[:, by_source]
         cuts = np.searchsorted(source[by_source], np.arange(1, count))

@@ -119,6 +119,11 @@ class Blocks:
 
     def take(self, name: str, rows: np.ndarray) -> np.ndarray:
         """Bring the given rows, in rising order, to the driver. Only their chunks are read."""
+        rows = np.asarray(rows)
+        if not len(rows):
+            return self.take(name, np.zeros(1, int))[:0]
+        if rows[0] < 0 or rows[-1] >= self.n_rows or (rows[1:] < rows[:-1]).any():
+            raise ValueError(f"rows must be from 0 to {self.n_rows - 1}, in rising order")
         bounds = np.searchsorted(rows, self.edges)
         selections = [
             Task(None, pieces.select, part, literal(rows[low:high] - start))
@@ -163,6 +168,8 @@ class Blocks:
     ) -> "Blocks":
         constants, graph = self.share(shared)
         for other in aligned:
+            if other.edges != self.edges:
+                raise ValueError("aligned blocks must have the same edges")
             graph |= other.graph
         columns = zip(self.parts, *(other.parts for other in aligned), strict=True)
         parts = [Task(None, how, function, constants, *column) for column in columns]

@@ -49,13 +49,17 @@ class SourceRows(Stream):
 
     def _checked(self, piece: Any, numbers: Any) -> np.ndarray:
         flat = np.asarray(piece).reshape(len(numbers), -1)
+        if np.ma.is_masked(piece):
+            row, column = np.argwhere(piece.mask.reshape(flat.shape))[0]
+            raise self._fault("a masked value", numbers[row], column)
         if flat.dtype.kind == "f" and not np.isfinite(flat).all():
             row, column = np.argwhere(~np.isfinite(flat))[0]
             what = "NaN" if np.isnan(flat[row, column]) else "infinity"
-            raise ValueError(
-                f"X contains {what} in row {self.origin + numbers[row]}, column {column}"
-            )
+            raise self._fault(what, numbers[row], column)
         return flat
+
+    def _fault(self, what: str, row: int, column: int) -> ValueError:
+        return ValueError(f"X contains {what} in row {self.origin + row}, column {column}")
 
 
 @dataclass(frozen=True)
@@ -89,12 +93,13 @@ def scan_block(
     function: Callable[..., tuple[Any, Any]], shared: dict[str, Any], block: Any, *aligned: Any
 ) -> tuple[Any, Any]:
     """Apply ``function(piece, ...) -> (rows, totals)``; join the rows and add up the totals."""
+    aligned = tuple(map(whole, aligned))
     if not isinstance(block, Stream):
         return function(block, *aligned, **shared)
     parts, totals, first = [], None, 0
     for piece in block:
         last = first + len(piece)
-        rows, terms = function(piece, *(other[first:last] for other in aligned), **shared)
+        rows, terms = function(piece, *(_cut(other, first, last) for other in aligned), **shared)
         parts.append(rows)
         totals = terms if totals is None else add(totals, terms)
         first = last
@@ -136,6 +141,12 @@ def add(*terms: Any) -> Any:
     for term in terms[1:]:
         total += term
     return total[()]
+
+
+def _cut(block: Any, first: int, last: int) -> Any:
+    if isinstance(block, tuple):
+        return _like(block, [_cut(part, first, last) for part in block])
+    return block[first:last]
 
 
 def _like(model: tuple, items: list[Any]) -> tuple:

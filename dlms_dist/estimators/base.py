@@ -24,8 +24,8 @@ def take_in(X: Any, plan: Plan | None = None) -> Data:
     """Users' ``X`` as blocks, on workers that have been checked."""
     if isinstance(X, Data):
         return X
-    if not (is_stored(X) or isinstance(X, np.memmap)):
-        # The blocks look for NaN as they are read, and name its row.
+    if not (is_stored(X) or isinstance(X, np.memmap | np.ma.MaskedArray)):
+        # The blocks look for NaN and masked values as they are read, and name the row.
         X = check_array(X, allow_nd=True, ensure_all_finite=False, input_name="X")
     data = as_data(X, plan=plan)
     check_workers(data.runner, data.source)
@@ -44,6 +44,14 @@ def give_back_codes(data: Data, blocks: Blocks, n_atoms: int) -> Any:
     if not data.lazy:
         return blocks.gather("sparse-code")
     return blocks.to_dask("sparse-code", csr_array((0, 0), dtype=data.float_type), (n_atoms,))
+
+
+def check_projection(Z: Any, width: int) -> Any:
+    """``Z`` for ``inverse_transform``: rows of this ``width``, still lazy if they were."""
+    Z = Z if hasattr(Z, "__dask_graph__") else np.asarray(Z)
+    if Z.shape[-1:] != (width,):
+        raise ValueError(f"Z must have shape (n, {width}), got {Z.shape}")
+    return Z
 
 
 def size(name: str, given: Any, default: int, most: int, limit: str) -> int:
@@ -115,8 +123,7 @@ class Estimator(BaseEstimator):
             with serial_blas, data.runner.span(f"{type(self).__name__}.fit"):
                 yield data
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__ = before
             raise
 
     def _new_data(self, X: Any) -> Data:

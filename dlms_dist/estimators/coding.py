@@ -13,7 +13,7 @@ from dlms_dist.kernels.pursuit import MAX_ATOMS, Coder
 
 def dictionary_sizes(n_atoms: Any, n_nonzero: Any, default: int, width: int) -> tuple[int, int]:
     """p and T for atoms of this ``width``, validated or with defaults that fit each other."""
-    asked = n_nonzero if isinstance(n_nonzero, int) else 1
+    asked = int(n_nonzero) if isinstance(n_nonzero, int | np.integer) else 1
     p = size("n_atoms", n_atoms, max(default, asked), MAX_ATOMS, f"the limit of {MAX_ATOMS}")
     limit = f"{p} atoms of width {width} allow (n_features = {width})"
     return p, size("n_nonzero_coefs", n_nonzero, min(5, width // 2), min(p, width), limit)

@@ -12,7 +12,7 @@ from dlms_dist.estimators.coding import dictionary_sizes, sparse_encode
 from dlms_dist.kernels.codes import coding_squares
 from dlms_dist.kernels.pursuit import Coder
 from dlms_dist.solvers import dictionary as solver
-from dlms_dist.solvers.centred import draw_sample
+from dlms_dist.solvers.centred import check_magnitude, draw_sample
 from dlms_dist.solvers.descent import Checkpoint, descend
 
 
@@ -110,6 +110,7 @@ class DictionaryLearning(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
         rng = np.random.default_rng(seed)
         batch = solver.batch_rows(p, T)
         sample = draw_sample(data, 64 * batch, rng).astype(data.float_type, copy=False)
+        check_magnitude(sample, data.float_type)
         if checkpoint and (saved := checkpoint.saved):
             atoms, first = saved["state"]["dictionary"], len(saved["history"]) - 1
             supports = data.blocks.split(saved["state"]["supports"])

@@ -1,5 +1,7 @@
 """Estimators as records: class names, parameters and arrays, with no pickle."""
 
+import inspect
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -34,7 +36,8 @@ def _find_class(name: str) -> type:
     module, _, attribute = name.rpartition(".")
     found = None
     if not module or module.startswith("sklearn."):
-        found = getattr(import_module(module or "dlms_dist"), attribute, None)
+        with suppress(ModuleNotFoundError):
+            found = getattr(import_module(module or "dlms_dist"), attribute, None)
     if not (isinstance(found, type) and issubclass(found, BaseEstimator)):
         raise ValueError(f"the model file names {redact(name)!r}, which is not a known estimator")
     return found
@@ -64,6 +67,12 @@ def _encode(value: Any) -> Any:
             return {"times": value.view(np.int64), "dtype": value.dtype.str}
         items = [_encode(item) for item in value.ravel().tolist()]
         return {"items": items, "dtype": value.dtype.str, "shape": list(value.shape)}
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return {"scalar": _encode(np.asarray(value))}
+    if isinstance(value, np.dtype):
+        return {"numpy_dtype": value.str}
+    if isinstance(value, type) and issubclass(value, np.number):
+        return {"numpy_type": np.dtype(value).str}
     if isinstance(value, bytes):
         return {"bytes": value.hex()}
     if isinstance(value, float | np.floating) and not np.isfinite(value):
@@ -75,14 +84,21 @@ def _encode(value: Any) -> Any:
     raise _unsavable(value)
 
 
+def _rebuild(kind: type, state: dict[str, Any]) -> Any:
+    """Parameters that were added after the file was written take their defaults."""
+    parameters = inspect.signature(kind).parameters.values()
+    estimator: Any = object.__new__(kind)
+    vars(estimator).update({p.name: p.default for p in parameters if p.default is not p.empty})
+    vars(estimator).update(state)
+    return estimator
+
+
 def _decode(value: Any) -> Any:
     match value:
         case list():
             return [_decode(item) for item in value]
         case {"class": name, "state": state}:
-            estimator: Any = object.__new__(_find_class(name))
-            vars(estimator).update({key: _decode(item) for key, item in state.items()})
-            return estimator
+            return _rebuild(_find_class(name), {key: _decode(item) for key, item in state.items()})
         case {"dict": items}:
             return dict(_decode(items))
         case {"tuple": items}:
@@ -91,6 +107,12 @@ def _decode(value: Any) -> Any:
             return times.view(dtype)
         case {"items": items, "dtype": dtype, "shape": shape}:
             return np.fromiter(_decode(items), dtype, len(items)).reshape(shape)
+        case {"scalar": array}:
+            return _decode(array)[()]
+        case {"numpy_dtype": text}:
+            return np.dtype(text)
+        case {"numpy_type": text}:
+            return np.dtype(text).type
         case {"bytes": text}:
             return bytes.fromhex(text)
         case {"float": text}:

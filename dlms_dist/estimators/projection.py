@@ -7,10 +7,18 @@ from typing import Any, Self
 import numpy as np
 from scipy.stats import mannwhitneyu
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
 
 from dlms_dist.blocks.matrix import Blocks
 from dlms_dist.blocks.sources import Data
-from dlms_dist.estimators.base import Estimator, give_back, number, size, whole_number
+from dlms_dist.estimators.base import (
+    Estimator,
+    check_projection,
+    give_back,
+    number,
+    size,
+    whole_number,
+)
 from dlms_dist.kernels import dense
 from dlms_dist.solvers.centred import project_rows
 from dlms_dist.solvers.descent import Checkpoint, descend
@@ -55,7 +63,8 @@ class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, A
 
     def inverse_transform(self, Z: Any) -> Any:
         """The flat rows, of shape (n, d), nearest to the data that have the projection ``Z``."""
-        return Z @ self.components_ + self.mean_
+        check_is_fitted(self)
+        return check_projection(Z, self._n_features_out) @ self.components_ + self.mean_
 
     def score(
         self, X: Any, y: Any = None, *, must_link: Any = None, cannot_link: Any = None

@@ -1,9 +1,12 @@
 """Arrays on disk or in object storage, read strictly and reopened wherever they are read."""
 
+import copy
 import math
 import mmap
 import os
+import zipfile
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +14,7 @@ import zarr
 from zarr.abc.store import ByteRequest, Store
 from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.core.buffer import Buffer, BufferPrototype
+from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, WrapperStore, ZipStore
 
 from dlms_dist.io.locations import Location, absolute, is_url, redact
@@ -42,8 +46,31 @@ def zarr_store(location: str, *, read_only: bool = True) -> Store:
     if is_url(location):
         return FsspecStore.from_url(location, read_only=read_only)
     if read_only and os.path.isfile(location) and location.lower().endswith(".zip"):
-        return ZipStore(location, mode="r")
+        return _zip_store(location)
     return LocalStore(location, read_only=read_only)
+
+
+def _zip_store(path: str) -> ZipStore:
+    status = os.stat(path)
+    return _open_zip(path, (status.st_ino, status.st_size, status.st_mtime_ns))
+
+
+@lru_cache(maxsize=4)
+def _open_zip(path: str, version: tuple[int, ...]) -> ZipStore:
+    # Opening parses an entry for every chunk, so each piece must not do it again.
+    if not zipfile.is_zipfile(path):
+        raise OSError(f"{path} is not a whole zip file; if it is being written, close it first")
+    return sync(ZipStore.open(path, mode="r"))
+
+
+def _portable(store: Store) -> Store:
+    """``store``, safe to send to a worker: unpickling a zip that is open to write truncates it."""
+    if isinstance(store, ZipStore):
+        return _zip_store(absolute(store.path))
+    if isinstance(store, WrapperStore):
+        store = copy.copy(store)
+        store._store = _portable(store._store)
+    return store
 
 
 @dataclass(frozen=True)
@@ -81,6 +108,11 @@ class ZarrSource:
 
     def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
         array = self.open()
+        if (array.shape, array.dtype) != (self.shape, self.dtype):
+            raise OSError(
+                f"{self.name} changed while it was in use: it held {self.dtype} of shape "
+                f"{self.shape}, and now holds {array.dtype} of shape {array.shape}"
+            )
         try:
             return np.asarray(array.oindex[rows])
         except MemoryError:
@@ -172,8 +204,10 @@ def open_store(
         array, store = source, source.store
         if type(store) is LocalStore:
             store = absolute(store.root)
-        elif isinstance(store, ZipStore):  # unpickling one that is open to write truncates it
+        elif isinstance(store, ZipStore) and store.path.suffix.lower() == ".zip":
             store = absolute(store.path)
+        else:
+            store = _portable(store)
     else:
         store = absolute(source)
         array = _only_array(store)
@@ -193,7 +227,8 @@ def open_store(
 
 def _only_array(location: str) -> zarr.Array:
     try:
-        node = zarr.open(zarr_store(location), mode="r")
+        store = zarr_store(location)
+        node = zarr.open(store, path=_top_folder(store), mode="r")
     except (FileNotFoundError, NotADirectoryError):
         raise FileNotFoundError(f"no Zarr store at {redact(location)}") from None
     if isinstance(node, zarr.Array):
@@ -205,6 +240,15 @@ def _only_array(location: str) -> zarr.Array:
             "add the name of one to the path"
         )
     return next(iter(arrays.values()))
+
+
+def _top_folder(store: Store) -> str:
+    """Where the data begin: zipping a store's folder puts them one level down."""
+    if not isinstance(store, ZipStore):
+        return ""
+    names = (name.rpartition("/") for name in store._zf.namelist())
+    folders = {folder for folder, _, name in names if name in _METADATA}
+    return os.path.commonpath(folders) if folders else ""
 
 
 def create_array(store: Store, name: str | None = None, **options: Any) -> zarr.Array:

@@ -34,6 +34,15 @@ def draw_sample(data: Data, size: int, rng: np.random.Generator, at_least: int =
     return data.blocks.take("sample-rows", sample_rows(data.n_rows, size, rng))
 
 
+def check_magnitude(sample: np.ndarray, float_type: np.dtype) -> None:
+    """Refuse values whose squares would round to zero, and pass for constant data."""
+    limits = np.finfo(float_type)
+    least = float(np.sqrt(limits.tiny / limits.eps))
+    # The first row nearly always settles it.
+    if all(np.abs(rows).max().item() < least for rows in (sample[:1], sample)) and sample.any():
+        raise ValueError(f"X has values too small to square in {float_type}; rescale it")
+
+
 def project_rows(data: Data, mean: np.ndarray, basis: np.ndarray) -> Blocks:
     """Lazily, ``(X - mean) @ basis`` for a known mean."""
     shift = mean.astype(data.float_type)
@@ -54,6 +63,7 @@ class Centred:
     def __init__(self, data: Data, rng: np.random.Generator, at_least: int = 1) -> None:
         self.data = data
         self.sample = draw_sample(data, SAMPLE_ROWS, rng, at_least)
+        check_magnitude(self.sample, data.float_type)
         self.shift = self.sample.mean(axis=0, dtype=np.float64).astype(data.float_type)
 
     def project(self, basis: np.ndarray) -> tuple[Blocks, np.ndarray]:

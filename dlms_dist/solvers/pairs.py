@@ -1,5 +1,6 @@
 """Pairs, and products with their differences A, which are never built at full width."""
 
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -61,8 +62,12 @@ def check_pairs(must_link: Any, cannot_link: Any, n_rows: int) -> Pairs:
 
 
 def _keys(pairs: Any, name: str, n_rows: int) -> np.ndarray:
+    if isinstance(pairs, Set | Iterator):
+        pairs = list(pairs)
     try:
         array = np.asarray([] if pairs is None else pairs)
+        if array.dtype == object:  # as a data frame with a column of text gives them
+            array = np.asarray(array.tolist())
     except ValueError:
         raise ValueError(f"{name} must have shape (m, 2), got rows of unequal length") from None
     if array.size == 0:
