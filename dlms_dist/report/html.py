@@ -2,19 +2,17 @@
 
 import base64
 import io
-import uuid
 from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-import fsspec
 import jinja2
 import numpy as np
 from PIL import Image
 
 from dlms_dist.io.items import printable
-from dlms_dist.io.locations import Location, absolute, is_url
+from dlms_dist.io.locations import Location
+from dlms_dist.io.stores import write_text
 from dlms_dist.workflows.result import Collection
 
 #: Pixels decoded at once, so that memory does not grow with the number of pictures.
@@ -26,19 +24,9 @@ def render(template: str, **values: Any) -> str:
     return _templates().get_template(template).render(values)
 
 
-def write_page(path: Location, page: str) -> None:
-    """Write ``page`` to a path or URL. It appears whole or not at all."""
-    target, content = absolute(path), printable(page).encode()
-    if is_url(target):
-        with fsspec.open(target, "wb") as file:
-            file.write(content)
-        return
-    draft = Path(f"{target}.{uuid.uuid4().hex}.part")
-    try:
-        draft.write_bytes(content)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+def write_page(path: Location, template: str, **values: Any) -> None:
+    """Write the filled ``template`` to a path or URL. It appears whole or not at all."""
+    write_text(path, [printable(render(template, **values))])
 
 
 def data_url(image: Image.Image, kind: str = "JPEG") -> str:

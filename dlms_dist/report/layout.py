@@ -6,6 +6,7 @@ takes longer on 400 rows than clustering them does.
 
 import numpy as np
 from scipy.sparse import csr_array
+from sklearn.utils.extmath import randomized_svd
 
 _NEIGHBOURS = 15
 _STEPS = 240
@@ -17,14 +18,20 @@ def lay_out(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Places of shape (n, 2) within the unit square, close together where the rows are."""
     n = len(rows)
     rows = (rows - rows.mean(axis=0)).astype(np.float32)
-    axes = np.linalg.eigh(rows.T @ rows)[1][:, ::-1][:, :2]
-    start = np.pad(rows @ axes, ((0, 0), (0, 2 - axes.shape[1])))
+    start = principal_scores(rows, 2)
+    start = np.pad(start, ((0, 0), (0, 2 - start.shape[1])))
     if n > 3 and start.any():
         # The noise parts rows that are equal, which no force would.
         start = start / start[:, 0].std() + rng.normal(0, 0.01, (n, 2))
         start = _descend(start.astype(np.float32), _affinities(rows), rng)
     low, high = start.min(axis=0), start.max(axis=0)
     return 0.5 + (start - (low + high) / 2) / np.where(high > low, high - low, 1)
+
+
+def principal_scores(rows: np.ndarray, count: int) -> np.ndarray:
+    """The rows' coordinates along their ``count`` leading principal axes, or all that they have."""
+    left, values, _ = randomized_svd(rows - rows.mean(axis=0), count, n_iter=3, random_state=0)
+    return np.asarray(left * values, np.float32)
 
 
 def _affinities(rows: np.ndarray) -> csr_array:
@@ -48,11 +55,13 @@ def _descend(start: np.ndarray, affinities: csr_array, rng: np.random.Generator)
     firsts, others = affinities.indptr[:-1], affinities.indices.astype(np.intp)
     counts = np.diff(affinities.indptr)
     velocity = np.zeros_like(places)
+    # Few rows are held loosely, or each small cluster would shrink to one dot.
+    late_pull = float(np.interp(n, (400, 3000), (0.55, 1.3)))
     for step in range(_STEPS):
         links = np.repeat(places, counts) - places[others]
         pull = np.add.reduceat(links * (affinities.data / _spread(links)), firsts)
         early = step < _STEPS // 4  # a stronger pull at first lets groups pass through each other
-        force = _push(places, rng.permutation(n)[:_REPELLERS]) - (6 if early else 1.5) * pull
+        force = _push(places, rng.permutation(n)[:_REPELLERS]) - (6 if early else late_pull) * pull
         rate = 0.15 if early else 0.8 * (1 - step / _STEPS) + 0.05
         velocity = 0.8 * velocity + rate * force
         places = places + velocity

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from dlms_dist.report.layout import principal_scores
+
 #: The most tiles on a sheet, and the longest side of each.
 MOST_TILES = 64
 _SIDE = 64
@@ -71,9 +73,7 @@ def patch_atoms(model: Any) -> Sheet | None:
 
 def patterns(items: np.ndarray, space: np.ndarray, item_shape: Any) -> Sheet:
     """How ``items`` vary along the principal axes of ``space``, whatever features lie between."""
-    centred = space - space.mean(axis=0)
-    axes = np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :16]
-    scores = (centred @ axes).astype(np.float32)
+    scores = principal_scores(space, 16)
     # In tiles, so that no float copy of the whole sample is made.
     tiles = [slice(first, first + 256) for first in range(0, len(items), 256)]
     vectors = np.sum([scores[tile].T @ items[tile] for tile in tiles], axis=0)

@@ -9,7 +9,7 @@ import numpy as np
 from dlms_dist import __version__
 from dlms_dist.io.locations import Location, redact
 from dlms_dist.report import charts, learned
-from dlms_dist.report.html import data_url, picture_urls, render, write_page
+from dlms_dist.report.html import data_url, picture_urls, write_page
 from dlms_dist.report.survey import Survey
 from dlms_dist.workflows.result import Clustering
 
@@ -42,7 +42,8 @@ def write_report(path: Location, clustering: Clustering) -> None:
         shown.update(gallery.typical.tolist(), gallery.doubtful.tolist())
     named = sorted(shown.union(survey.rows.tolist()))
     objective = getattr(model.embedding_, "objective_", None)
-    page = render(
+    write_page(
+        path,
         "report.html",
         version=__version__,
         title=redact(collection.title),
@@ -66,7 +67,6 @@ def write_report(path: Location, clustering: Clustering) -> None:
         curve=None if objective is None else charts.curve(objective),
         sheets=[(sheet, data_url(sheet.image(), "PNG")) for sheet in _sheets(clustering, survey)],
     )
-    write_page(path, page)
 
 
 def _broken(clustering: Clustering) -> tuple[int, list[Answer]]:

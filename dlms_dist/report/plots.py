@@ -72,10 +72,11 @@ def plot_map(model: Any, X: Any) -> Figure:
     survey = Survey(model, take_in(X))
     figure, axes = plt.subplots(figsize=(6, 5), layout="constrained")
     colours = [colour(cluster) for cluster in survey.labels[survey.rows].tolist()]
-    axes.scatter(*survey.places.T, c=colours, s=10, alpha=0.8, linewidths=0)
+    x, y = survey.places.T
+    axes.scatter(x, y, c=colours, s=10, alpha=0.8, linewidths=0)
     backing = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.7, "linewidth": 0}
     for cluster, index in survey.middles().items():
-        axes.text(*survey.places[index], str(cluster), ha="center", va="center", bbox=backing)
+        axes.text(x[index], y[index], str(cluster), ha="center", va="center", bbox=backing)
     axes.set(xticks=[], yticks=[])
     return figure
 

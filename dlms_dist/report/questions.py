@@ -8,7 +8,7 @@ import numpy as np
 
 from dlms_dist.io.items import as_cell, printable
 from dlms_dist.io.locations import Location, redact
-from dlms_dist.report.html import picture_urls, render, write_page
+from dlms_dist.report.html import picture_urls, write_page
 from dlms_dist.workflows.result import Collection
 
 #: Some ten hours of answering.
@@ -35,4 +35,4 @@ def write_questions(path: Location, collection: Collection, pairs: Any) -> None:
     # Browsers give all local files one store, so each set of questions needs a key of its own.
     key = hashlib.sha256(json.dumps([collection.title, questions]).encode()).hexdigest()[:8]
     title = redact(collection.title)
-    write_page(path, render("questions.html", title=title, questions=questions | {"key": key}))
+    write_page(path, "questions.html", title=title, questions=questions | {"key": key})
