@@ -12,9 +12,9 @@ import numpy as np
 from dask.task_spec import Task, TaskRef
 
 from dlms_dist.blocks.matrix import Blocks
-from dlms_dist.blocks.pieces import SourceRows
+from dlms_dist.blocks.pieces import ChosenRows, KeptRows, SourceRows, with_cuts
 from dlms_dist.blocks.plan import PIECE_BYTES, Plan, plan_blocks, require_memory
-from dlms_dist.blocks.runners import Runner, Threads, active_runner
+from dlms_dist.blocks.runners import Runner, Threads, active_runner, literal
 
 
 @dataclass(frozen=True)
@@ -56,13 +56,8 @@ class Data:
         largest = max(np.diff(self.blocks.edges)) * self.width * self.dtype.itemsize
         if not self.costly or size > self.runner.cache_memory or largest > 4 * PIECE_BYTES:
             return self
-        kept = self.blocks.persist("read-store")
-        # The same pieces as a fresh read has, so that caching changes no bit of any sum.
-        parts = [
-            Task(None, _Kept, part, 0, stop - start, self.plan.step)
-            for part, (start, stop) in zip(kept.parts, pairwise(kept.edges), strict=True)
-        ]
-        return replace(self, blocks=replace(kept, parts=tuple(parts)), costly=False)
+        kept = _wrap(with_cuts, self.blocks).persist("read-store")
+        return replace(self, blocks=_wrap(KeptRows, kept), costly=False)
 
     def derive(
         self, function: Callable[..., np.ndarray], width: int, dtype: Any, **shared: Any
@@ -71,14 +66,27 @@ class Data:
         blocks = self.blocks.stream(function, width * np.dtype(dtype).itemsize, **shared)
         return replace(self, blocks=blocks, item_shape=(width,), dtype=np.dtype(dtype), costly=True)
 
+    def select(self, rows: np.ndarray) -> "Data":
+        """Lazily, the rows with these numbers, which are distinct and in rising order."""
+        if len(rows) == self.n_rows:
+            return self
+        old, step = self.blocks, self.plan.step
+        bounds = np.searchsorted(rows, old.edges).tolist()
+        parts = [
+            Task(None, ChosenRows, part, literal(rows[low:high] - start), step)
+            for part, start, (low, high) in zip(old.parts, old.edges, pairwise(bounds), strict=False)
+            if high > low
+        ]
+        plan = Plan(tuple(sorted(set(bounds))), step)
+        return replace(self, blocks=replace(old, parts=tuple(parts), edges=plan.edges), plan=plan)
+
     def holding(self, blocks: Blocks, width: int, dtype: Any) -> "Data":
         """Persisted ``blocks`` that were computed from these rows."""
         return Data(blocks, (width,), np.dtype(dtype), self.plan, self.lazy)
 
 
-class _Kept(SourceRows):
-    def _checked(self, piece: Any, numbers: Any) -> np.ndarray:
-        return np.asarray(piece)
+def _wrap(function: Callable[[Any], Any], blocks: Blocks) -> Blocks:
+    return replace(blocks, parts=tuple(Task(None, function, part) for part in blocks.parts))
 
 
 def is_stored(X: Any) -> bool:
@@ -93,8 +101,13 @@ def is_stored(X: Any) -> bool:
 
 def local(array: np.ndarray) -> Data:
     """An array of the driver's, on the driver's threads whatever client is active."""
+    return as_data(array, runner=local_runner())
+
+
+def local_runner() -> Runner:
+    """The driver's threads, whatever client is active."""
     runner = active_runner()
-    return as_data(array, runner=runner if isinstance(runner, Threads) else Threads())
+    return runner if isinstance(runner, Threads) else Threads()
 
 
 def as_data(X: Any, *, runner: Runner | None = None, plan: Plan | None = None) -> Data:
