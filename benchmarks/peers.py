@@ -157,12 +157,12 @@ def active_clustering(rows, labels, n_pairs, seed, method="MinMax"):
 
     ``method`` is its ``"MinMax"`` or ``"ExploreConsolidate"``; ``labels`` only answer. Its
     pairwise-constrained k-means then gets every pair that the answers imply. MinMax fills an
-    n x n matrix in Python loops, so it suits a few thousand rows at most.
+    n x n matrix in Python loops, so it suits a few thousand rows at most. Both fail once every row
+    is placed, so they get no more than n - 2 answers.
     """
     active = _active_library().active.pairwise_constraints
     n_clusters = labels.max() + 1
     np.random.seed(seed)
-    # It cannot stop once every row is placed, which takes at least n - 1 answers.
     oracle = active.ExampleOracle(labels, max_queries_cnt=min(n_pairs, len(rows) - 2))
     asker = getattr(active, method)(n_clusters=n_clusters).fit(rows, oracle=oracle)
     links = np.concatenate([np.reshape(kind, (-1, 2)) for kind in asker.pairwise_constraints_])

@@ -1,7 +1,8 @@
 """``report.html``: one offline file, of bounded size, that shows a clustering."""
 
+import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,14 @@ from dlms_dist.io.locations import Location, redact
 from dlms_dist.report import charts, learned
 from dlms_dist.report.html import data_url, picture_urls, write_page
 from dlms_dist.report.survey import Survey
-from dlms_dist.workflows.result import Clustering
+from dlms_dist.workflows.result import Clustering, Collection
 
 #: The most pairs shown as broken, and the most shown as likely mistakes.
 LISTED_PAIRS = 48
 #: Pixels in all small pictures together. Even pure noise then keeps the file under 20 MB.
 _PIXELS = 9_000_000
+#: Original files that take a moment to decode.
+ORIGINAL_BYTES = 20_000_000
 _MOST_NOTES = 50
 _LONGEST_NAME = 160
 _MAP_SIZE = (760, 560)
@@ -56,7 +59,7 @@ def write_report(path: Location, clustering: Clustering) -> None:
         held_out=clustering.held_out,
         names=dict(zip(named, map(_shorten, collection.names(named)), strict=True)),
         numbered=collection.items is None,
-        pictures=picture_urls(collection, shown, min(96, int((_PIXELS / len(shown)) ** 0.5))),
+        pictures=_pictures(collection, sorted(shown)),
         colour=charts.colour,
         map_size=_MAP_SIZE,
         map=list(_map(survey)),
@@ -67,6 +70,16 @@ def write_report(path: Location, clustering: Clustering) -> None:
         curve=None if objective is None else charts.curve(objective),
         sheets=[(sheet, data_url(sheet.image(), "PNG")) for sheet in _sheets(clustering, survey)],
     )
+
+
+def _pictures(collection: Collection, rows: list[int]) -> dict[int, str]:
+    """From the stored pixels if decoding large originals again would be much of the job."""
+    folder, items, shape = collection.folder, collection.items, collection.data.item_shape
+    if folder and items and len(shape) > 1 and min(shape[:2]) >= 32 and 5 * len(rows) > len(items):
+        paths = [os.path.join(folder, items[row]) for row in rows]
+        if sum(map(os.path.getsize, filter(os.path.isfile, paths))) > ORIGINAL_BYTES:
+            collection = replace(collection, folder=None)
+    return picture_urls(collection, rows, min(96, int((_PIXELS / len(rows)) ** 0.5)))
 
 
 def _broken(clustering: Clustering) -> tuple[int, list[Answer]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dlms_dist.io.items import as_cell, printable
+from dlms_dist.io.items import as_cell
 from dlms_dist.io.locations import Location, redact
 from dlms_dist.report.html import picture_urls, write_page
 from dlms_dist.workflows.result import Collection
@@ -27,7 +27,7 @@ def write_questions(path: Location, collection: Collection, pairs: Any) -> None:
     side = int(np.clip((_PIXELS / max(1, len(rows))) ** 0.5, *_SIDES))
     pictures, names = picture_urls(collection, rows, side), collection.names(rows)
     questions = {
-        "names": [f"row {name}" if collection.items is None else printable(name) for name in names],
+        "names": [f"row {name}" if collection.items is None else name for name in names],
         "cells": [as_cell(name) for name in names],
         "pictures": list(pictures.values()),
         "pairs": places.reshape(-1, 2).tolist(),
