@@ -19,6 +19,7 @@ from dlms_dist.workflows.collection import (
     skipped_note,
 )
 from dlms_dist.workflows.evidence import keywords, with_labels
+from dlms_dist.workflows.hiding import measure
 
 _ESTIMATORS = {
     "dlms": "DLMS",
@@ -42,9 +43,9 @@ def fit(args: Namespace) -> None:
         collection = source.open(store, overwrite=False)
         evidence = tables.about(collection)
         if discriminant:
-            from dlms_dist.workflows.hiding import measure
-
-            found = measure(model, collection.data, evidence.labels, evidence.private, args.seed)
+            found = measure(
+                model, collection.data, evidence.labels, evidence.private, random_state=args.seed
+            )
             lines = list(_hiding(found, args))
         else:
             pairs = with_labels(evidence.pairs, evidence.known_labels)
@@ -82,7 +83,19 @@ def _estimator(args: Namespace) -> Any:
 
 
 def _hiding(found: Any, args: Namespace) -> Iterator[str]:
-    yield str(found)
+    if found is None:
+        yield "The classes are too small to hold items out, so accuracy was not measured."
+        return
+    yield f"Accuracy of the strongest classifier on {found.n_held_out:,} held-out items:"
+    rows = {args.column or "label": found.utility, f"{args.private} (private)": found.private}
+    width = max(len(name) for name, reading in rows.items() if reading)
+    yield f"  {'':{width}}  before   after  chance"
+    for name, reading in rows.items():
+        if reading:
+            shares = (reading.before.best, reading.after.best, reading.chance)
+            yield f"  {name:{width}}" + "".join(f"{share:8.1%}" for share in shares)
+    if found.private:
+        yield "This is measured hiding, not a guarantee of privacy."
 
 
 def encode(args: Namespace) -> None:

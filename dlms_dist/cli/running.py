@@ -2,6 +2,7 @@
 
 import sys
 import time
+import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -34,7 +35,9 @@ def asked_preprocessing(args: Namespace) -> Preprocessing:
 def running(args: Namespace, work_bytes: int) -> Iterator[None]:
     """Run what is inside where the options say, and show its progress on standard error."""
     options = {"tls": args.tls, "workers": args.workers, "memory_limit": args.memory_limit}
-    with ExitStack() as stack:
+    with warnings.catch_warnings(), ExitStack() as stack:
+        # Pillow warns of odd metadata, and of sizes below our own limit. Neither stops an image.
+        warnings.filterwarnings("ignore", module=r"PIL\.")
         client = stack.enter_context(session(args.scheduler, work_bytes=work_bytes, **options))
         if client:
             say(f"Dask dashboard: {client.dashboard_link}", aside=True)

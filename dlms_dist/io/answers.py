@@ -1,6 +1,7 @@
 """Pairs files and labels files."""
 
 import re
+import unicodedata
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,6 +32,7 @@ _RELATIONS = (
     | dict.fromkeys(("", "?", "skip", "skipped", "unsure", "unknown"), _OPEN)
 )
 _NEGATIVE_HEADING = re.compile("(is|are)?(diff|cannot|not|dissimilar).*")
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _UNKNOWN_LABELS = {"", "?", "unknown", "n/a", "#n/a", "na", "nan", "null"}
 
 
@@ -56,6 +58,8 @@ def read_pairs(paths: Sequence[Location], items: Items) -> Answers:
         table = read_table(path, _PAIR_COLUMNS, partial(_is_item, items))
         rows = _pair_rows(table, items)
         unanswered = rows[rows[:, 2] == _OPEN, 3]
+        if len(unanswered) and len(unanswered) == len(rows):
+            raise table.error(unanswered[0], "this pair has no answer, nor has any other")
         if len(unanswered):
             notes.append(
                 f"{table.name}: left out {len(unanswered):,} of {len(rows):,} pairs that have no "
@@ -90,7 +94,7 @@ def _pair_rows(table: Table, items: Items) -> np.ndarray:
 
 
 def _relation(table: Table, line: int, cell: str) -> int:
-    word = re.sub(r"(?<=[a-z])[-_ ]+|[.,]0*(e\+00)?$", "", cell.strip().casefold())
+    word = re.sub(r"(?<=[a-z])[-_ ]+|([.,]0*)?(e\+00)?$", "", _plain(cell).casefold())
     if word in _RELATIONS and (word or not cell.strip()):
         return _RELATIONS[word]
     if word not in _YES_OR_NO:
@@ -143,9 +147,13 @@ def read_labels(
         item = _find(table, line, items, name)
         if "".join(cells[width:]).strip():
             raise table.error(line, "more cells than the table has columns; is a quote missing?")
-        text = " ".join(text.split())
+        text = _plain(text)
+        if _SPREADSHEET_ERROR.fullmatch(text):
+            raise table.error(line, f"{text!r} is a spreadsheet's error, not a label")
         # Single letters keep their case, since "a" and "A" may well be two classes.
-        key = re.sub(r"^(-?\d+)[.,]0+$", r"\1", text.casefold() if len(text) > 1 else text)
+        key = re.sub(
+            r"^(-?\d+)[.,]0+$", r"\1", text.casefold().rstrip(".") if len(text) > 1 else text
+        )
         if key in _UNKNOWN_LABELS:
             continue
         label = spellings.setdefault(key, text)
@@ -160,6 +168,10 @@ def read_labels(
     if not labels and not strangers:
         raise ValueError(f"{table.name} holds no labels")
     return labels
+
+
+def _plain(cell: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", cell).split())
 
 
 def _cells(table: Table, cells: list[str]) -> list[str]:

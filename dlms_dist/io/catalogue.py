@@ -105,7 +105,7 @@ def write_catalogue(store: str, catalogue: Catalogue, name: str = "index") -> No
 
 
 def read_catalogue(store: str, name: str = "index") -> Catalogue | None:
-    """The catalogue of the store at an absolute path or URL, if it has one."""
+    """The catalogue of the store at a path or URL, if it has one."""
     if not exists(f"{store}/{name}/zarr.json"):
         return None
     content = read_record(f"{store}/{name}", _KIND)

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -18,9 +17,6 @@ _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "TIFF", "WEBP", "GIF")
 _DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 _GREY_MODES = ("1", "L", "LA", "La", *_DEEP_MODES)
 _DIGEST_BYTES = 1 << 16
-
-# MAX_PIXELS is the limit here. A filter cannot be scoped to a call while other threads decode.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class UnusableImageError(ValueError):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 #: 12.0, 12,0 and 1.2e+01, but not 12.000, which may mean twelve thousand.
-_WHOLE = re.compile(r"\d+[.,](0{0,2}|0{4,})|\d\.\d*[eE]\+?\d{1,2}")
+_WHOLE = re.compile(r"\d+[.,](0{0,2}|0{4,})|\d(\.\d*)?[eE]\+?\d{1,2}")
 _SEVERAL = -1
 
 
@@ -113,7 +113,7 @@ class FileNames:
 
     @cached_property
     def _exact(self) -> dict[str, int]:
-        return {name: place for place, name in enumerate(self._names)}
+        return {printable(name): place for place, name in enumerate(self._names)}
 
     @cached_property
     def _folded(self) -> dict[str, int]:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
-import charset_normalizer
 import fsspec
+from bs4.dammit import UnicodeDammit
 
 from dlms_dist.io.locations import Location, absolute, redact
 
@@ -22,6 +22,8 @@ Row = tuple[int, list[str]]
 #: How far down the header may be, in rows that are not blank.
 _HEAD_ROWS = 100
 _SEPARATORS = ",;\t| "
+#: Not a file called #1.jpg, nor a spreadsheet's error such as #REF!.
+_COMMENT = re.compile(r"#+(\s|$)")
 _FILE_OR_NUMBER = re.compile(r"[-+.,\d]+|.*\.[A-Za-z]{3,4}")
 
 
@@ -44,7 +46,7 @@ class Table:
     def is_aside(self, cells: list[str]) -> bool:
         """Whether a row is blank, a comment, or the header again, as in files joined end to end."""
         filled = [cell.strip() for cell in cells if cell.strip()]
-        if not filled or (filled[0].startswith("#") and not _FILE_OR_NUMBER.fullmatch(filled[0])):
+        if not filled or _COMMENT.match(filled[0]):
             return True
         return list(map(heading, filled)) == [heading(c) for c in self.header or () if c.strip()]
 
@@ -129,14 +131,14 @@ def _unnamed(
 
 def _dialects(name: str, content: bytes) -> Iterator[tuple[str, Iterator[Row]]]:
     """The file as each separator would read it."""
-    decoded = charset_normalizer.from_bytes(
-        content, threshold=10, cp_isolation=["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
-    ).best()
-    if decoded is None or "\0" in (text := str(decoded)):
+    # A byte-order mark decides; without one, the first of these that fits. Nothing is guessed.
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise ValueError(f"{name} is not text or an .xlsx workbook; save it as CSV (UTF-8)")
     for separator in _SEPARATORS:
         if separator in text:
-            yield name, _csv_rows(name, text, separator)
+            # NumPy starts its header with "# ", which would count as a column between spaces.
+            yield name, _csv_rows(name, text.removeprefix("# " * (separator == " ")), separator)
 
 
 def _csv_rows(name: str, text: str, separator: str) -> Iterator[Row]:
