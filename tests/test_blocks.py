@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_info
 
 from dlms_dist.blocks import exchange
 from dlms_dist.blocks.exchange import Exchange, batches
@@ -86,6 +87,18 @@ def test_blocks_that_do_not_fit_wait_on_disk(tmp_path):
         assert_array_equal(kept.gather("test"), -X)
     del kept
     assert not list(tmp_path.iterdir())
+
+
+def test_blas_is_serial_inside_tasks_only():
+    def blas_threads(rows):
+        sizes = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+        return np.full(len(rows), max(sizes))
+
+    before = blas_threads([0])
+    blocks = in_blocks(np.ones((8, 1)), 4).blocks.map(blas_threads)
+    assert (blocks.gather("test") == 1).all()
+    assert (blocks.to_dask("test", before[:0], ()).compute() == 1).all()
+    assert blas_threads([0]) == before
 
 
 def test_each_keeps_the_order():

@@ -12,7 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from dlms_dist import DLMS, DictionaryLearning, TraceRatio, load
-from tests.cases import blobs
+from dlms_dist.io.catalogue import PREPROCESSING
+from tests.cases import blobs, stored
 
 X = blobs()[0]
 
@@ -68,6 +69,12 @@ def test_scikit_learns_estimators_are_saved_inside_ours(model, tmp_path):
     assert_array_equal(
         load(tmp_path / "model").features_.transform(X), model.features_.transform(X)
     )
+
+
+def test_a_model_remembers_how_its_store_was_ingested(model, tmp_path):
+    model.fit(stored(X, X.shape, attributes={PREPROCESSING: {"size": [4, 4]}})).save(tmp_path)
+    assert load(tmp_path).preprocessing_ == {"size": [4, 4]}
+    assert not hasattr(model.fit(X), "preprocessing_")
 
 
 class Foreign(BaseEstimator):

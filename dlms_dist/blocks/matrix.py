@@ -95,9 +95,9 @@ class Blocks:
         graph = dict(both.graph)
         keys = _name_parts(graph, name, both.parts)
         # The totals get tasks of their own, or summing them would move the rows between workers.
-        terms = _name_parts(graph, f"{name}-terms", [_item(TaskRef(key), 1) for key in keys])
+        terms = _name_parts(graph, "take-totals", [_item(TaskRef(key), 1) for key in keys])
         fetch = [_tree(graph, terms, name)]
-        rows = _name_parts(graph, f"{name}-rows", [_item(TaskRef(key), 0) for key in keys])
+        rows = _name_parts(graph, "keep-rows", [_item(TaskRef(key), 0) for key in keys])
         (total,), kept = self.runner.run(graph, name=name, fetch=fetch, keep=rows)
         return Blocks(tuple(kept), self.edges, self.runner), total
 

@@ -79,6 +79,41 @@ class MappedRows(Stream):
         return whole(MappedRows(self.block[rows], self.function, self.step))
 
 
+@dataclass(frozen=True)
+class ChosenRows(Stream):
+    """The sorted ``rows`` of another block. Chunks that hold none of them are not read."""
+
+    block: Any
+    rows: np.ndarray
+    step: int
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        for first in range(0, len(self.rows), self.step):
+            yield self.block[self.rows[first : first + self.step]]
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self.block[self.rows[rows]]
+
+
+@dataclass(frozen=True)
+class KeptRows(Stream):
+    """What ``with_cuts`` kept, in the pieces that it came in, so that no sum changes a bit."""
+
+    kept: tuple[np.ndarray, list[int]]
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return iter(np.split(*self.kept))
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self.kept[0][rows]
+
+
+def with_cuts(block: Any) -> tuple[np.ndarray, list[int]]:
+    """The block in memory, and where its pieces meet."""
+    parts = list(block) if isinstance(block, Stream) else [block]
+    return join(parts), np.cumsum([len(part) for part in parts])[:-1].tolist()
+
+
 def whole(block: Any) -> Any:
     """The block in memory."""
     return join(list(block)) if isinstance(block, Stream) else block

@@ -74,7 +74,9 @@ class Data:
         bounds = np.searchsorted(rows, old.edges).tolist()
         parts = [
             Task(None, ChosenRows, part, literal(rows[low:high] - start), step)
-            for part, start, (low, high) in zip(old.parts, old.edges, pairwise(bounds), strict=False)
+            for part, start, (low, high) in zip(
+                old.parts, old.edges, pairwise(bounds), strict=False
+            )
             if high > low
         ]
         plan = Plan(tuple(sorted(set(bounds))), step)

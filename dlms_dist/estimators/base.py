@@ -16,6 +16,8 @@ from dlms_dist.blocks.plan import Plan
 from dlms_dist.blocks.runners import serial_blas
 from dlms_dist.blocks.sources import Data, as_data, is_stored
 from dlms_dist.cluster.check import check_workers
+from dlms_dist.io.arrays import ZarrSource
+from dlms_dist.io.catalogue import PREPROCESSING
 from dlms_dist.io.locations import Location
 from dlms_dist.solvers.descent import Checkpoint
 
@@ -70,9 +72,15 @@ def whole_number(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
-def number(name: str, value: Any, most: float = np.inf, *, positive: bool = False) -> float:
-    """``value``, which must be finite and lie between 0 and ``most``."""
+def number(
+    name: str, value: Any, most: float = np.inf, *, positive: bool = False, signed: bool = False
+) -> float:
+    """``value``, which must be finite and, unless it is ``signed``, lie between 0 and ``most``."""
     real = float(value) if isinstance(value, Real) else np.nan
+    if signed:
+        if not np.isfinite(real):
+            raise ValueError(f"{name} must be a finite number, got {value!r}")
+        return real
     if not (np.isfinite(real) and 0 <= real <= most) or (positive and real == 0):
         rule = ("above 0" if positive else "at least 0") + (
             f" and at most {most}" * (most < np.inf)
@@ -120,11 +128,18 @@ class Estimator(BaseEstimator):
             validate_data(self, X, skip_check_array=True, ensure_2d=False)  # column names
             self.n_features_in_ = data.width
             self.item_shape_ = data.item_shape
+            self._note_preprocessing(None if isinstance(X, Data) else data.source)
             with serial_blas, data.runner.span(f"{type(self).__name__}.fit"):
                 yield data
         except BaseException:
             self.__dict__ = before
             raise
+
+    def _note_preprocessing(self, source: Any) -> None:
+        """Keep how an ingested store's rows were made, so that new files can be made alike."""
+        self.__dict__.pop("preprocessing_", None)
+        if isinstance(source, ZarrSource) and (recipe := source.open().attrs.get(PREPROCESSING)):
+            self.preprocessing_ = recipe
 
     def _new_data(self, X: Any) -> Data:
         """Data for a fitted model: items of the shape that it was fitted on, or their flat rows."""

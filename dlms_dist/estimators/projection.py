@@ -1,4 +1,4 @@
-"""What ``DLMS`` and ``TraceRatio`` share: fitting, applying and scoring a projection."""
+"""Applying and scoring a projection, and the fit that ``DLMS`` and ``TraceRatio`` share."""
 
 from abc import ABC, abstractmethod
 from dataclasses import asdict, replace
@@ -27,7 +27,39 @@ from dlms_dist.solvers.objective import Objective
 from dlms_dist.solvers.pairs import Differences, Pairs, check_pairs
 
 
-class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, ABC):
+class Embedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, ABC):
+    """A learned map from each row to a few values."""
+
+    mean_: np.ndarray
+    components_: np.ndarray
+
+    def transform(self, X: Any) -> Any:
+        """The projection ``(X - mean_) @ components_.T``, of shape (n, k); lazy for stored X."""
+        data = self._new_data(X)
+        return give_back(
+            data, self._project(data), "project", self._n_features_out, data.float_type
+        )
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def _project(self, data: Data) -> Blocks:
+        return project_rows(data, self.mean_, self.components_.T)
+
+    def _pair_score(self, data: Data, pairs: Pairs) -> float:
+        rows = self._project(data).persist("project")
+        random = np.random.default_rng(0).integers(data.n_rows, size=(10_000, 2))
+        row_bytes = self._n_features_out * data.float_type.itemsize
+        near, far = (
+            Differences(rows, links if len(links) else random, row_bytes).lengths(rows)
+            for links in (pairs.must, pairs.cannot)
+        )
+        wins = mannwhitneyu(far, near, method="asymptotic").statistic
+        return float(wins / (len(near) * len(far)))
+
+
+class Projection(Embedding):
     """An orthonormal projection learned from pairs."""
 
     n_components: int | None
@@ -54,13 +86,6 @@ class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, A
             self._solve(data, check_pairs(must_link, cannot_link, data.n_rows), checkpoint)
         return self
 
-    def transform(self, X: Any) -> Any:
-        """The projection ``(X - mean_) @ components_.T``, of shape (n, k); lazy for stored X."""
-        data = self._new_data(X)
-        return give_back(
-            data, self._project(data), "project", self._n_features_out, data.float_type
-        )
-
     def inverse_transform(self, Z: Any) -> Any:
         """The flat rows, of shape (n, d), nearest to the data that have the projection ``Z``."""
         check_is_fitted(self)
@@ -84,22 +109,7 @@ class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, A
                 "project", dense.project_with_squares, shift=shift, basis=basis
             )
             return float((kept - self._coding_error(rows, data)) / total) if total else 1.0
-        rows = self._project(data).persist("project")
-        random = np.random.default_rng(0).integers(data.n_rows, size=(10_000, 2))
-        row_bytes = self._n_features_out * data.float_type.itemsize
-        near, far = (
-            Differences(rows, links if len(links) else random, row_bytes).lengths(rows)
-            for links in (pairs.must, pairs.cannot)
-        )
-        wins = mannwhitneyu(far, near, method="asymptotic").statistic
-        return float(wins / (len(near) * len(far)))
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.components_)
-
-    def _project(self, data: Data) -> Blocks:
-        return project_rows(data, self.mean_, self.components_.T)
+        return self._pair_score(data, pairs)
 
     def _coding_error(self, rows: Blocks, data: Data) -> float:
         return 0.0

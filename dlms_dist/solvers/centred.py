@@ -43,6 +43,12 @@ def check_magnitude(sample: np.ndarray, float_type: np.dtype) -> None:
         raise ValueError(f"X has values too small to square in {float_type}; rescale it")
 
 
+def check_squares(total: float, float_type: np.dtype) -> None:
+    """Refuse values whose squares, which add up to ``total``, overflowed."""
+    if not np.isfinite(total):
+        raise ValueError(f"X has values too large to square in {float_type}; rescale it")
+
+
 def project_rows(data: Data, mean: np.ndarray, basis: np.ndarray) -> Blocks:
     """Lazily, ``(X - mean) @ basis`` for a known mean."""
     shift = mean.astype(data.float_type)
@@ -72,8 +78,7 @@ class Centred:
         shifted, (gram, sums, energy) = self.data.blocks.scan(
             "project", _project, shift=self.shift, basis=_cast(basis, self.shift), moments=first
         )
-        if not np.isfinite(energy + np.trace(gram)):
-            raise ValueError(f"X has values too large to square in {self.shift.dtype}; rescale it")
+        check_squares(energy + np.trace(gram), self.shift.dtype)
         if first:
             self.mean = self.shift + sums / n
             self.variance = max(0.0, energy / n - (sums @ sums) / n**2)
@@ -85,6 +90,15 @@ class Centred:
         product, sums = self.data.blocks.sum(name, dense.back_project, weights, shift=self.shift)
         product -= np.outer(self.mean - self.shift, sums)
         return product
+
+    def scatter_times(self, basis: np.ndarray) -> np.ndarray:
+        """X'X basis."""
+        product = self.data.blocks.sum(
+            "reduce-scatter", _power, shift=self.shift, basis=_cast(basis, self.shift)
+        )
+        check_squares(product.sum(), self.shift.dtype)
+        offset = self.mean - self.shift
+        return product - np.outer(self.data.n_rows * offset, offset @ basis)
 
     def project_sample(self, basis: np.ndarray) -> np.ndarray:
         """The sample's rows of X basis, on the driver."""
@@ -104,6 +118,7 @@ class Centred:
         for _ in range(2):
             basis = _cast(orthonormal(product), self.shift)
             product = rows.sum("sample-pca", _power, shift=self.shift, basis=basis)
+            check_squares(product.sum(), self.shift.dtype)
         return complete(orthonormal(product), at_least, rng)
 
     @cached_property

@@ -39,7 +39,8 @@ class Objective:
 
     def value(self, scatters: Scatters, rotation: np.ndarray, error: float) -> float:
         """J for P = basis @ rotation and this mean squared error; with a fixed lambda, (10)."""
-        above = error + _trace(self.within(scatters, rotation.shape[1]), rotation)
+        # Where P avoids every must-link, rounding can take their scatter below zero.
+        above = error + max(0.0, _trace(self.within(scatters, rotation.shape[1]), rotation))
         below = _trace(self.between(scatters), rotation)
         return _quotient(above, below) if self.ratio is None else above - self.ratio * below
 

@@ -37,6 +37,11 @@ class Pairs:
         """The pairs for which ``keep``, a mask over ``links``, is true."""
         return Pairs(self.must[keep[: len(self.must)]], self.cannot[keep[len(self.must) :]])
 
+    def folds(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """A fold for each of ``links``, with each kind of pair shared evenly."""
+        kinds = (self.must, self.cannot)
+        return np.concatenate([rng.permutation(len(kind)) % count for kind in kinds])
+
     def among(self, rows: np.ndarray, n_rows: int) -> "Pairs":
         """The pairs within the sorted ``rows``, numbered by their places in it."""
         place = np.full(n_rows, -1, np.int32)
