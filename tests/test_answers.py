@@ -166,6 +166,8 @@ def test_labels(save):
     assert read_labels(path, ROWS, "person") == {0: "a", 1: "A", 2: "b", 3: "b", 4: "b", 5: "b"}
     with pytest.raises(ValueError, match="no table with the columns item, age"):
         read_labels(path, ROWS, "age")
+    assert read_labels(save("item,cluster\n0,none\n1,4"), ROWS) == {1: "4"}
+    assert read_labels(save("item,label\n0,none"), ROWS) == {0: "none"}
 
 
 @pytest.mark.parametrize(

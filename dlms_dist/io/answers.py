@@ -13,6 +13,9 @@ from dlms_dist.io.items import Items
 from dlms_dist.io.locations import Location
 from dlms_dist.io.tables import Table, heading, read_table
 
+#: In ``clusters.csv``, the cluster of an item that fits none.
+NO_CLUSTER = "none"
+
 _ITEM = "(item|image|img|file|filename|photo|picture|path|name|row|index|id)"
 _PAIR_COLUMNS = {
     "a": f"{_ITEM}(a|1)|(first|left){_ITEM}?|i",
@@ -137,6 +140,8 @@ def read_labels(
     )
     table = read_table(path, columns, partial(_is_item, items), by_name=bool(column))
     width = len(table.header) if table.header else table.places[-1] + 1
+    is_ours = table.header and heading(table.header[table.places[1]]) == "cluster"
+    unknown = _UNKNOWN_LABELS | {NO_CLUSTER} if is_ours else _UNKNOWN_LABELS
     labels: dict[int, str] = {}
     lines: dict[int, int] = {}
     spellings: dict[str, str] = {}
@@ -154,7 +159,7 @@ def read_labels(
         key = re.sub(
             r"^(-?\d+)[.,]0+$", r"\1", text.casefold().rstrip(".") if len(text) > 1 else text
         )
-        if key in _UNKNOWN_LABELS:
+        if key in unknown:
             continue
         label = spellings.setdefault(key, text)
         if labels.setdefault(item, label) != label:

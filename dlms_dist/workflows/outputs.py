@@ -13,6 +13,7 @@ import numpy as np
 from dlms_dist.blocks.plan import Plan
 from dlms_dist.blocks.sources import as_data
 from dlms_dist.io import stores
+from dlms_dist.io.answers import NO_CLUSTER
 from dlms_dist.io.catalogue import Catalogue, write_catalogue
 from dlms_dist.io.folders import require_only_links, write_links
 from dlms_dist.io.items import as_cell
@@ -28,8 +29,6 @@ REPORT = "report.html"
 SKIPPED = "skipped.csv"
 LINKS = "clusters"
 IMAGES = "images.zarr"
-#: The cluster of an item that fits none.
-NO_CLUSTER = "none"
 
 _CODES = "codes"
 _LINES_AT_ONCE = 1 << 16
