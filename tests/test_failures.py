@@ -98,6 +98,7 @@ def test_the_model_is_the_same_when_one_worker_dies_and_then_all(client, job):
 
 def test_ctrl_c_cancels_the_tasks_and_leaves_the_checkpoint(client, job, tmp_path):
     def press_during_a_long_round():
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         threading.Timer(1.2, os.kill, [os.getpid(), signal.SIGINT]).start()
         each("long", time.sleep, [0.2] * 400, Workers(client))
 
@@ -121,6 +122,17 @@ def test_a_round_reports_progress_before_its_one_result_is_ready(client):
         assert blocks.sum("slow", lambda seconds: time.sleep(seconds) or 1) == 30
     assert any(0 < event.done < event.total for event in events)
     assert events[-1].done == events[-1].total
+
+
+def test_workers_do_not_hoard_the_broadcasts_of_earlier_rounds(client):
+    def resident():
+        return __import__("psutil").Process().memory_info().rss
+
+    blocks, kept = Blocks((0, 1), (0, 1, 2), Workers(client)), []
+    before = sum(client.run(resident).values())
+    for _ in range(10):
+        kept.append(blocks.map(lambda _, P: P.sum(), P=np.ones(2_500_000)).persist("project"))
+    assert sum(client.run(resident).values()) - before < 100e6  # of 200 MB that were sent
 
 
 def test_workers_that_stay_paused_are_named(client):

@@ -25,6 +25,7 @@ from dask.task_spec import DataNode, Task
 from threadpoolctl import ThreadpoolController
 
 from dlms_dist.blocks.plan import megabytes
+from dlms_dist.blocks.thrift import drop_recipe
 from dlms_dist.progress import Tasks, emit
 
 Graph = dict[Any, Any]
@@ -233,6 +234,11 @@ class Workers(Runner):
         import distributed
 
         self._require_scheduler()
+        graph = graph | {
+            key: Task(key, drop_recipe, node)
+            for key, node in graph.items()
+            if isinstance(node, Task) and not node.dependencies
+        }
         # The pairs travel in the graph on purpose: scattered data would die with its worker.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
             futures = self.client.get(graph, [*fetch, *keep], sync=False)

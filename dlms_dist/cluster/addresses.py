@@ -48,6 +48,16 @@ def resolve(address: str, tls: Location | None) -> tuple[str, Any]:
     return f"tcp://{place}", Security()
 
 
+def own_host(scheduler: str) -> str:
+    """This machine's address on the interface that leads to a resolved address."""
+    from distributed.utils import get_ip, get_ipv6
+
+    host = str(urlsplit(scheduler).hostname)
+    if ":" in host:
+        return f"[{host if _is_loopback(host) else get_ipv6(host)}]"
+    return LOOPBACK if _is_loopback(host) else get_ip(host)
+
+
 def _is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback

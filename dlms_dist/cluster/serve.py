@@ -7,7 +7,7 @@ from typing import Any
 
 from distributed import Nanny, Scheduler
 
-from dlms_dist.cluster.addresses import DASHBOARD_PORT, LOOPBACK, resolve
+from dlms_dist.cluster.addresses import DASHBOARD_PORT, LOOPBACK, own_host, resolve
 from dlms_dist.cluster.clients import Memory, worker_sizes
 from dlms_dist.io.locations import Location
 
@@ -42,6 +42,7 @@ def run_workers(
     scheduler, security = resolve(scheduler, tls)
     count, threads, limit = worker_sizes(n_workers, memory_limit)
     options = {
+        "host": own_host(scheduler),  # without it, Dask's worker listens on every interface
         "security": security,
         "nthreads": threads,
         "memory_limit": limit,
