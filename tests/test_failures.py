@@ -88,8 +88,16 @@ def test_the_model_is_the_same_when_one_worker_dies_and_then_all(client, job):
             psutil.Process(pid).kill()
             killed.append(pid)
 
+    def reported():
+        nannies = client.cluster.workers.values()
+        return [
+            n.pid for n in nannies if n.process.status.name == "running" and n.pid not in killed
+        ]
+
     def kill_all():
-        kill(client.run(os.getpid, on_error="ignore").values())
+        # Dask's nanny gives up on a worker that is killed before it has reported in.
+        rigs.wait_until(lambda: len(reported()) == 2, "the restart")
+        kill(reported())
 
     with after_iteration(1, lambda: kill(pids[:1])), after_iteration(2, kill_all):
         assert_same_bits(job.fit(), job.expected)

@@ -12,7 +12,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import dask
@@ -52,9 +52,8 @@ class _SerialBlas:
     def __enter__(self) -> None:
         with self._lock:
             if self._depth == 0:
-                self._limits = _controller("scipy.linalg" in sys.modules).limit(
-                    limits=1, user_api="blas"
-                )
+                self._limits = _controller(len(sys.modules)).limit(limits=1, user_api="blas")
+                self._hand_over()
             self._depth += 1
 
     def __exit__(self, *_: object) -> None:
@@ -62,11 +61,17 @@ class _SerialBlas:
             self._depth -= 1
             if self._depth == 0:
                 self._limits.restore_original_limits()
+                self._hand_over()
+
+    def _hand_over(self) -> None:
+        # threadpoolctl ignores other threads until the one that set a limit leaves a `with`.
+        with _controller(len(sys.modules)).limit(limits=None):
+            pass
 
 
-@cache
-def _controller(with_scipy: bool) -> ThreadpoolController:
-    # Finding the libraries takes milliseconds, so do it again only once SciPy has loaded its own.
+@lru_cache(1)
+def _controller(n_modules: int) -> ThreadpoolController:
+    # Finding the libraries takes milliseconds, so do it again only after an import.
     return ThreadpoolController()
 
 
