@@ -177,6 +177,7 @@ def test_labels(save):
         ("item,label\n0,Smith, Ann", "line 2: more cells"),
         ("item,label\n0,0\n1,-1", "line 3: -1 may be a class or mean unknown"),
         ("item,label\n0,#REF!", "spreadsheet's error"),
+        ("item,pose,identity\n0,left,ann", "no table with the columns item, label"),
         ("item,label\n0,", "holds no labels"),
     ],
 )

@@ -86,6 +86,9 @@ def test_the_model_remembers_the_network(tmp_path, transformers, monkeypatch, ca
     assert main(["ingest", "photos", "pixels.zarr"]) == 0
     assert main(["assign", "dlms-result", "pixels.zarr"]) == 1
     assert "but the model was fitted on" in capsys.readouterr().err
+    tiny_network(transformers, tmp_path / "network")
+    assert main(["assign", "dlms-result", "photos"]) == 1
+    assert "has changed since" in capsys.readouterr().err
 
 
 def test_dinov2_finds_crops_of_one_photograph_alike(tmp_path, transformers):
@@ -101,6 +104,7 @@ def test_dinov2_finds_crops_of_one_photograph_alike(tmp_path, transformers):
     }
     catalogue = ingest(write_folder(tmp_path / "photos", images), tmp_path / "store", features=name)
     assert catalogue.preprocessing.shape == (224, 224, 3)
+    assert len(catalogue.preprocessing.revision) == 40
     rows = open_store(tmp_path / "store")[:][np.argsort(catalogue.items)]
     likeness = rows @ rows.T
     assert min(likeness[0, 1], likeness[2, 3]) > likeness[:2, 2:].max() + 0.2

@@ -22,7 +22,7 @@ _PAIR_COLUMNS = {
     "b": f"{_ITEM}(b|2)|(second|right){_ITEM}?|j",
     "relation": "relations?(hip)?|answer|label|link|type|constraint|(is)?(same|match|different).*",
 }
-_LABEL_NAMES = "labels?|class|category|cluster|group|person|identity"
+_LABEL_NAMES = "labels|class|cluster"
 
 _SAME, _DIFFERENT, _OPEN = 1, 0, -1
 _YES_OR_NO = dict.fromkeys(("yes", "y", "true", "t", "1"), _SAME) | dict.fromkeys(

@@ -1,5 +1,6 @@
 """What a store knows beside its array: each row's file, and how the rows were made."""
 
+import hashlib
 import os
 from dataclasses import asdict, dataclass
 from numbers import Integral
@@ -21,7 +22,8 @@ _KIND = "catalogue"
 class Preprocessing:
     """How a file becomes a row. Ingest settles what is None, apart from ``features``.
 
-    ``size`` is (height, width). ``revision`` is the commit of the pretrained model ``features``.
+    ``size`` is (height, width). ``revision`` tells the weights of the pretrained model
+    ``features``: its commit, or a digest of its folder.
     """
 
     size: tuple[int, int] | None = None
@@ -47,7 +49,9 @@ class Preprocessing:
             raise ValueError(f"colour must be True, False or None, got {colour!r}")
         if features is not None:
             path = os.path.expanduser(features)
-            features = os.path.abspath(path) if os.path.isdir(path) else os.fspath(features)
+            features = os.fspath(features)
+            if os.path.isdir(path):
+                features, revision = os.path.abspath(path), revision or digest_model(path)
         return cls(size, colour, features, revision)
 
     @property
@@ -59,6 +63,16 @@ class Preprocessing:
     def __str__(self) -> str:
         pixels = f"{self.shape[0]} x {self.shape[1]} {'colour' if self.colour else 'grey'} pixels"
         return f"{self.features} features of {pixels}" if self.features else pixels
+
+
+def digest_model(folder: str) -> str:
+    """Of the weights and settings in a model's folder, which training again would change."""
+    digest = hashlib.sha256()
+    for name in sorted(os.listdir(folder)):
+        if name.endswith((".safetensors", ".bin", "config.json")):
+            with open(os.path.join(folder, name), "rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
 
 
 @dataclass(frozen=True)

@@ -142,9 +142,10 @@ def find_source_for(model: Any, data: Location, absent: Literal["error", "fill"]
             f"rows; give an array of items of shape {tuple(model.item_shape_)}"
         )
     theirs = source.catalogue and source.catalogue.preprocessing
-    if recipe and theirs and (recipe.features, recipe.shape) != (theirs.features, theirs.shape):
+    if recipe and theirs and recipe != theirs:
         raise ValueError(
-            f"{redact(source.location)} holds {theirs}, but the model was fitted on {recipe}; "
+            f"{redact(source.location)} holds {theirs}, but the model was fitted on "
+            f"{'those of other weights' if str(recipe) == str(theirs) else recipe}; "
             "give the folder of images in its place"
         )
     return source

@@ -1,6 +1,7 @@
 """Images as the features of a pretrained network. PyTorch is imported only to run one."""
 
 import math
+import os
 import threading
 from contextlib import nullcontext
 from dataclasses import replace
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dlms_dist.io.catalogue import Preprocessing
+from dlms_dist.io.catalogue import Preprocessing, digest_model
 
 #: Images in one forward pass. On a CPU more are no faster, and take more memory.
 BATCH = 16
@@ -98,13 +99,20 @@ def settle(asked: Preprocessing) -> Preprocessing:
         raise ModuleNotFoundError(
             "pretrained features need PyTorch and Transformers: pip install 'dlms-dist[features]'"
         )
-    from transformers import AutoConfig
+    from transformers.utils import cached_file
 
     assert asked.features is not None
+    if os.path.isdir(asked.features):
+        if asked.revision != digest_model(asked.features):
+            raise ValueError(
+                f"the model in {asked.features} has changed since these features were made; "
+                "restore it, or start again with --features"
+            )
+    elif asked.features.startswith((".", "~")) or os.path.isabs(asked.features):
+        raise FileNotFoundError(f"no model folder at {asked.features}")
     try:
-        config = AutoConfig.from_pretrained(
-            asked.features, revision=asked.revision, trust_remote_code=False
-        )
+        # The hub's cache keeps each commit's files in a folder that is named for it.
+        config = str(cached_file(asked.features, "config.json", revision=asked.revision))
         processor = _processor(asked.features, asked.revision)
     except (OSError, ValueError) as error:
         raise ValueError(f"cannot load the image model {asked.features!r}: {error}") from None
@@ -116,5 +124,5 @@ def settle(asked: Preprocessing) -> Preprocessing:
         asked,
         size=asked.size or (sides.get("height") or edge, sides.get("width") or edge),
         colour=asked.colour is not False,
-        revision=asked.revision or getattr(config, "_commit_hash", None),
+        revision=asked.revision or os.path.basename(os.path.dirname(config)),
     )
