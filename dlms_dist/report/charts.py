@@ -9,11 +9,18 @@ from markupsafe import Markup
 from dlms_dist.report.html import render
 
 _WIDTH, _HEIGHT = 460, 220
-_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 444, 14, 178
+_LEFT, _RIGHT, _TOP, _BOTTOM = 76, 444, 14, 178
+#: Matplotlib's first ten, which are easier to tell apart than any that a formula gives.
+_FIRST_COLOURS = (
+    *("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd"),
+    *("#8c564b", "#e377c2", "#7f7f7f", "#bcbd22", "#17becf"),
+)
 
 
 def colour(cluster: int) -> str:
     """A cluster's colour, which depends on its number alone. Near numbers differ the most."""
+    if 0 <= cluster < len(_FIRST_COLOURS):
+        return _FIRST_COLOURS[cluster]
     hue, lightness = (0.6 + cluster * 0.381966) % 1, (0.47, 0.36, 0.58)[cluster % 3]
     red, green, blue = (round(255 * part) for part in colorsys.hls_to_rgb(hue, lightness, 0.62))
     return f"#{red:02x}{green:02x}{blue:02x}"

@@ -74,13 +74,16 @@ class Survey:
         return [self._gallery(cluster, rows, room) for cluster, rows in self._members.items()]
 
     def middles(self, most: int = 60) -> dict[int, int]:
-        """For each of the largest clusters, which of ``places`` should carry its number."""
-        found = {}
+        """For each of the largest clusters, which of ``places`` has room for its number."""
+        found: dict[int, int] = {}
         for cluster in sorted(self._members, key=lambda c: -len(self._members[c]))[:most]:
             own = np.flatnonzero(self.labels[self.rows] == cluster)
             # A member's place: the middle of a cluster that is drawn in two parts is in neither.
             offsets = self.places[own] - np.median(self.places[own], axis=0)
-            found[cluster] = int(own[np.abs(offsets).sum(axis=1).argmin()])
+            middle = int(own[np.abs(offsets).sum(axis=1).argmin()])
+            gaps = np.abs(self.places[list(found.values())] - self.places[middle])
+            if not (gaps < (0.04, 0.028)).all(axis=1).any():
+                found[cluster] = middle
         return found
 
     def _sample(self, budget: int) -> np.ndarray:
