@@ -11,6 +11,11 @@ BLOCK_ROWS = 1 << 14
 BLOCK_ELEMENTS = 1 << 27
 #: Below this, a second task costs more than it saves.
 MIN_BLOCK_ELEMENTS = 1 << 20
+#: Past this many blocks, and four for each thread, blocks grow with the data as far as memory
+#: allows: one scheduler handles every task, however many workers there are.
+MANY_BLOCKS = 256
+#: What a task may come to hold for each row of its block: a few narrow inputs and results.
+ROW_BYTES = 1 << 14
 PIECE_BYTES = 1 << 24
 
 
@@ -46,17 +51,20 @@ def plan_blocks(
     task_memory: int,
     threads: int,
     chunk_rows: int = 1,
-    block_elements: int = BLOCK_ELEMENTS,
+    block_elements: int | None = None,
 ) -> Plan:
     """Cut rows at chunk boundaries, unless the chunks are too tall for memory or for parallelism.
 
     Memory only caps the sizes and threads count only beyond eight, so a laptop and a small cluster
-    make the same plan.
+    make the same plan. ``block_elements`` caps blocks that are held whole and not read in pieces.
     """
     row_bytes = width * itemsize
     room = task_memory // 4  # a read holds the compressed chunks, the decoded ones and their copy
     require_memory(row_bytes * 4, task_memory, "reading one row", "give each thread more memory")
-    most_rows = max(1, min(BLOCK_ROWS, task_memory >> 14, block_elements // width))
+    rows = min(BLOCK_ROWS, (block_elements or BLOCK_ELEMENTS) // width)
+    if block_elements is None:
+        rows = max(rows, math.ceil(n_rows / max(MANY_BLOCKS, 4 * threads)))
+    most_rows = max(1, min(rows, task_memory // ROW_BYTES))
     spread = min(max(8, threads), n_rows * width // MIN_BLOCK_ELEMENTS)
     count = max(1, math.ceil(n_rows / most_rows), spread)
     if count < 16:

@@ -36,6 +36,11 @@ logger = logging.getLogger("dlms_dist")
 WORKER_BASE_BYTES = 220_000_000
 
 
+def worker_room(limit: int) -> int:
+    """Bytes that the tasks of a worker may use. Dask kills it at 95% of its ``limit``."""
+    return max(int(0.85 * limit) - WORKER_BASE_BYTES, limit // 8)
+
+
 def patience() -> float:
     """Seconds to wait for a worker that can work (Dask setting ``dlms.worker-timeout``)."""
     return float(dask.utils.parse_timedelta(dask.config.get("dlms.worker-timeout", "120s")))
@@ -225,11 +230,8 @@ class Workers(Runner):
 
     @property
     def task_memory(self) -> int:
-        def free(limit: int) -> int:
-            return max(limit - WORKER_BASE_BYTES, limit // 4)
-
         return min(
-            free(worker["memory_limit"] or machine_memory()) // worker["nthreads"]
+            worker_room(worker["memory_limit"] or machine_memory()) // worker["nthreads"]
             for worker in self._workers
         )
 
