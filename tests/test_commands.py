@@ -196,6 +196,25 @@ def test_rounds_of_questions(dlms, photos, monkeypatch):
     dlms("suggest one photos --overwrite", "does not hold the items that")
 
 
+def test_labels_name_the_clusters(dlms, rows):
+    names = ["=cat", "Bär, braun", "dog"]
+    lines = [f'{row};"{names[rows[1][row]]}"\n' for row in range(30)]
+    Path("labels.csv").write_text("".join(lines), encoding="utf-8")
+    dlms("cluster rows.npy --labels labels.csv --out result")
+    dlms("assign result rows.zarr --out placed.csv")
+    expected = [["'=cat", *names[1:]][label] for label in rows[1]]
+    assert [row["label"] for row in table("result/clusters.csv")] == expected
+    for row, name in zip(table("placed.csv"), expected, strict=True):
+        assert row["label"] == ("" if row["cluster"] == "none" else name)
+
+
+def test_a_model_from_python(dlms, photos):
+    dlms_dist.ingest("photos", "store", size=16)
+    dlms_dist.ConstrainedClustering(3, random_state=0).fit("store").save("mine.zarr")
+    assert "Wrote 5 pairs" in dlms("suggest mine.zarr store --count 5")
+    assert dlms("assign mine.zarr photos") == dlms("assign mine.zarr store")
+
+
 def test_assign(dlms, photos):
     dlms("cluster photos --pairs pairs.csv --clusters 3 --out result")
     larger = {name: np.kron(p, np.ones((2, 2), np.uint8)) for name, p in kinds(3, 3, 30).items()}
@@ -228,6 +247,8 @@ def test_fit_and_encode(dlms, rows, method, monkeypatch):
     np.save("bad.npy", np.where(np.arange(240)[:, None] == 200, np.nan, rows[0]))
     dlms("encode model.zarr bad.npy --overwrite", "NaN in row 200")
     np.testing.assert_allclose(dlms_dist.open_store("codes.zarr")[:], expected, atol=1e-4)
+    dlms("encode model.zarr bad.npy --out other.zarr", "NaN in row 200")
+    assert not Path("other.zarr").exists()
     dlms("assign model.zarr rows.npy", "has no clusters")
 
 

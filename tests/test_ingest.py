@@ -193,6 +193,15 @@ def test_an_interrupted_ingest_is_refused_and_resumes(tmp_path, monkeypatch, dec
     assert len(decoded) <= 51 + 4  # at most one chunk is decoded again
 
 
+def test_a_file_that_goes_missing_stops_the_job(tmp_path, monkeypatch):
+    folder = write_folder(tmp_path / "photos", images := kinds(1, 3))
+    with monkeypatch.context() as patch:
+        patch.setattr(workflow, "read_pixels", lambda path, shape: read_pixels(path + "x", shape))
+        with pytest.raises(OSError, match=r"cannot read .*No such file"):
+            ingest(folder, tmp_path / "store")
+    assert_holds(tmp_path / "store", ingest(folder, tmp_path / "store"), images)
+
+
 def test_a_changed_folder_needs_overwrite_and_only_new_files_are_decoded(tmp_path, decoded):
     images, store = kinds(2, 10), tmp_path / "store"
     ingest(folder := write_folder(tmp_path / "photos", images), store)

@@ -11,7 +11,8 @@ import numpy as np
 
 import dlms_dist
 from dlms_dist.cli.inputs import load_model, source_of, tables_of
-from dlms_dist.cli.running import running, say
+from dlms_dist.cli.running import asked_preprocessing, running, say
+from dlms_dist.io.catalogue import Preprocessing
 from dlms_dist.io.locations import absolute, is_url, redact
 from dlms_dist.io.records import require_writable
 from dlms_dist.io.stores import exists
@@ -47,9 +48,8 @@ def cluster(args: Namespace) -> Clustering:
         with results.writing() as draft:
             model.save(f"{draft}/{MODEL}")
             rounds.write_job(draft, out, source, found, evidence)
-            outputs.write_assignment(
-                draft, collection, model.labels_, model.confidence_, args.folders
-            )
+            verdicts = (model.labels_, model.confidence_, model.cluster_names_)
+            outputs.Assignment(collection, *verdicts).write(draft, args.folders)
             write_report(f"{draft}/{REPORT}", found)
     for line in _summary(found, evidence.labels, previous):
         say(line)
@@ -88,27 +88,15 @@ def suggest(args: Namespace) -> None:
     if args.count > MAX_QUESTIONS:
         raise ValueError(f"--count may be at most {MAX_QUESTIONS:,}, got {args.count:,}")
     first = absolute(args.source)
-    if os.path.basename(first) == MODEL:
+    if os.path.basename(first) == MODEL and rounds.is_result(os.path.dirname(first)):
         first = os.path.dirname(first)
-    job = rounds.read_job(first) if args.data or rounds.is_result(first) else None
+    job = rounds.read_job(first) if rounds.is_result(first) else None
     out = absolute(args.out or f"{job.folder if job else '.'}/questions.html")
     if not out.lower().endswith((".html", ".htm", ".csv")):
         raise ValueError(f"--out must end in .html or .csv, got {redact(out)}")
     outputs.require_free(out, args.overwrite)
-    if job:
-        if not (args.data or exists(job.array)):
-            raise FileNotFoundError(
-                f"the data of this result are no longer at {redact(job.array)}; "
-                "give their place after it: dlms suggest RESULT DATA"
-            )
-        if args.clusters != "auto":
-            raise ValueError("a result has its clusters already; --clusters is for DATA alone")
-        args.absent = "fill" if "fill" in (args.absent, job.absent) else "error"
-    source = source_of(
-        args, args.data or (job.array if job else first), job.preprocessing if job else None
-    )
+    model, source = _subject(args, first, job)
     tables = tables_of(args, source)
-    model = load_model(job.folder) if job else _new_model(args, source)
     with running(args, source.n_bytes), scratch_store(source, out) as store:
         earlier = job.array if job and job.ingested else None
         collection = source.open(store, earlier, overwrite=False)
@@ -126,6 +114,23 @@ def suggest(args: Namespace) -> None:
     say(f"{step}, and give that file to `dlms cluster --pairs` with the earlier ones.")
 
 
+def _subject(args: Namespace, first: str, job: rounds.Job | None) -> tuple[Any, Source]:
+    """The model and the data that ``suggest`` asks about."""
+    if not (job or args.data):
+        source = source_of(args, first)
+        return _new_model(args, source), source
+    if args.clusters != "auto" or asked_preprocessing(args) != Preprocessing():
+        raise ValueError("--clusters and the options for images are settled in a fitted model")
+    if job and not (args.data or exists(job.array)):
+        raise FileNotFoundError(
+            f"the data of this result are no longer at {redact(job.array)}; "
+            "give their place after it: dlms suggest RESULT DATA"
+        )
+    model = _load_clusters(first)
+    absent = job.absent if job and args.absent == "error" else args.absent
+    return model, find_source_for(model, job.array if job and not args.data else args.data, absent)
+
+
 def assign(args: Namespace) -> None:
     """From a model and new items to their clusters."""
     out = args.out and absolute(args.out)
@@ -139,30 +144,36 @@ def assign(args: Namespace) -> None:
         raise ValueError("--folders needs --out DIR")
     elif out:
         outputs.require_free(out, args.overwrite)
-    model = load_model(args.model)
-    if not hasattr(model, "assign"):
-        raise ValueError(
-            f"{redact(args.model)} is a {type(model).__name__} model, which has no clusters; "
-            "use one from `dlms cluster`"
-        )
+    model = _load_clusters(args.model)
     source = find_source_for(model, args.data, args.absent)
     _check_folders(args, source)
     with running(args, source.n_bytes), scratch_store(source, out) as store:
         collection = source.open(store, overwrite=False)
         labels, confidence = model.assign(collection.data)
+    found = outputs.Assignment(collection, labels, confidence, getattr(model, "cluster_names_", {}))
     if is_folder:
         with results.writing() as draft:
-            outputs.write_assignment(draft, collection, labels, confidence, args.folders)
+            found.write(draft, args.folders)
     elif out:
-        outputs.write_clusters(out, collection, labels, confidence)
+        found.write_table(out)
     else:
-        sys.stdout.writelines(outputs.cluster_lines(collection, labels, confidence))
+        sys.stdout.writelines(found.lines())
     placed = np.count_nonzero(labels >= 0)
     summary = (
         f"Placed {placed:,} of {len(labels):,} items; {len(labels) - placed:,} fit no cluster."
     )
     for line in (summary, *skipped_note(collection.skipped), *[f"Wrote {out}."] * bool(out)):
         say(line, aside=not out)
+
+
+def _load_clusters(path: str) -> Any:
+    model = load_model(path)
+    if not hasattr(model, "assign"):
+        raise ValueError(
+            f"{redact(path)} is a {type(model).__name__} model, which has no clusters; "
+            "use one from `dlms cluster`"
+        )
+    return model
 
 
 def _new_model(args: Namespace, source: Source, **options: Any) -> Any:

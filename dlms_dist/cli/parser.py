@@ -45,8 +45,10 @@ def _cluster(commands: Any) -> None:
 
 def _suggest(commands: Any) -> None:
     parser = _command(commands, "clustering", "suggest", "write a page that asks the next pairs")
-    parser.add_argument("source", metavar="RESULT|DATA", help=f"a folder of results, or {_DATA}")
-    parser.add_argument("data", metavar="DATA", nargs="?", help="the result's data, if they moved")
+    parser.add_argument("source", metavar="RESULT|DATA", help=f"{_MODEL}; or {_DATA}")
+    parser.add_argument(
+        "data", metavar="DATA", nargs="?", help="a model's data, or a result's if moved"
+    )
     parser.add_argument(
         "--count", metavar="N", type=_whole(1), default=100, help="pairs (default: %(default)s)"
     )

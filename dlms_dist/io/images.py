@@ -1,5 +1,6 @@
 """One image file as people see it: upright, opaque, and 8 bits a channel."""
 
+import errno
 import hashlib
 import os
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ MAX_PIXELS = 160_000_000
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "TIFF", "WEBP", "GIF")
 _DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 _GREY_MODES = ("1", "L", "LA", "La", *_DEEP_MODES)
+#: The storage's fault and not the file's: skipping would leave a good image out for ever.
+_OUTAGES = (errno.ENOENT, errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENOTCONN, errno.ETIMEDOUT)
 _DIGEST_BYTES = 1 << 16
 
 
@@ -78,6 +81,8 @@ def _opened(path: str) -> Iterator[Image.Image]:
         kinds = "not a JPEG, PNG, PGM, BMP, TIFF, WebP or GIF image"
         raise UnusableImageError(kinds if os.path.getsize(path) else "empty file") from None
     except Exception as error:  # each decoder has its own way to fail
+        if isinstance(error, OSError) and error.errno in _OUTAGES:
+            raise OSError(f"cannot read {path}: {error.strerror}") from None
         raise UnusableImageError(getattr(error, "strerror", None) or f"damaged: {error}") from None
 
 

@@ -17,11 +17,14 @@ def printable(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 
-def as_cell(name: str) -> str:
-    """A file name as a CSV cell, quotes included, that no spreadsheet runs or splits."""
+def as_cell(name: str, guard: str = "./") -> str:
+    """A file name as a CSV cell, quotes included, that no spreadsheet runs or splits.
+
+    The default ``guard`` against formulas leaves it the file's path.
+    """
     text = printable(name)
     if re.match(r"[=+\-@\s'#]", text):
-        text = f"./{text}"  # still the file's path
+        text = guard + text
     return '"' + text.replace('"', '""') + '"' if re.search(r'[,;"\t\r\n]|\s$', text) else text
 
 

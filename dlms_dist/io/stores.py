@@ -16,8 +16,8 @@ from dlms_dist.io.locations import Location, absolute, explained, is_url, redact
 
 #: Large enough to read at full speed, and small enough for the leanest worker.
 CHUNK_BYTES = 1 << 22
+ARRAY = "data"
 
-_ARRAY = "data"
 _KIND = "dlms_store"
 
 
@@ -29,7 +29,7 @@ def store_state(location: str, kind: str) -> Literal["absent", "partial", "whole
     with suppress(FileNotFoundError, NotADirectoryError, ValueError):
         group = zarr.open_group(zarr_store(location), mode="r", zarr_format=3)
         if group.attrs.get(_KIND) == kind:
-            return "whole" if _ARRAY in group and group[_ARRAY].attrs[COMPLETE] else "partial"
+            return "whole" if ARRAY in group and group[ARRAY].attrs[COMPLETE] else "partial"
     raise FileExistsError(f"{redact(location)} exists and is not a dlms store of {kind}")
 
 
@@ -47,13 +47,13 @@ def begin_store(
         zarr.create_group(store, attributes={_KIND: kind})
     # The group's own mark stays, so that a kill here leaves a store that we may still replace.
     files, root = fsspec.url_to_fs(location)
-    remove(f"{location}/{_ARRAY}/zarr.json")
+    remove(f"{location}/{ARRAY}/zarr.json")
     for path in files.ls(root, detail=False):
         if not path.endswith("/zarr.json"):
             files.rm(path, recursive=True)
     create_array(
         store,
-        _ARRAY,
+        ARRAY,
         shape=shape,
         dtype=dtype,
         chunks=(chunk_rows, *shape[1:]),
@@ -64,7 +64,7 @@ def begin_store(
 def writable(location: str) -> zarr.Array:
     """The array of a store that has been begun. One task must write each chunk."""
     store = zarr_store(location, read_only=False)
-    array = zarr.open_array(store, path=_ARRAY, mode="r+", zarr_format=3)
+    array = zarr.open_array(store, path=ARRAY, mode="r+", zarr_format=3)
     return array.with_config({"write_empty_chunks": True})
 
 
@@ -83,21 +83,31 @@ def finish_store(location: str, n_rows: int) -> None:
 
 
 @contextmanager
-def replacing(location: str, kind: str) -> Iterator[str]:
+def replacing(location: str, kind: str, *, resumable: bool) -> Iterator[str]:
     """Where to write a store, so that a whole one at ``location`` lasts until the new one is.
 
-    Object storage cannot rename, so there the new store takes the old one's place at once.
+    What a failed job wrote is kept only if it is ``resumable``. Object storage cannot rename, so
+    there the new store takes the old one's place at once.
     """
-    if store_state(location, kind) != "whole" or is_url(location):
+    state = store_state(location, kind)
+    if is_url(location) or (resumable and state != "whole"):
         yield location
         return
-    folder, name = os.path.split(os.path.realpath(location))
-    draft, old = (os.path.join(folder, f".{name}.{end}") for end in ("part", "old"))
-    yield draft
+    target = os.path.realpath(location)
+    folder, name = os.path.split(target)
+    hidden = os.path.join(folder, f".{name}" if resumable else f".{name}.{uuid.uuid4().hex}")
+    draft, old = f"{hidden}.part", f"{hidden}.old"
+    try:
+        yield draft
+    except BaseException:
+        if not resumable:
+            shutil.rmtree(draft, ignore_errors=True)
+        raise
     remove(old)
-    os.rename(os.path.join(folder, name), old)
-    os.rename(draft, os.path.join(folder, name))
-    shutil.rmtree(old)
+    with suppress(FileNotFoundError):
+        os.rename(target, old)
+    os.rename(draft, target)
+    remove(old)
 
 
 def write_text(location: Location, parts: Iterable[str], encoding: str = "utf-8") -> None:

@@ -22,6 +22,7 @@ from dlms_dist.io.catalogue import Catalogue, Preprocessing, read_catalogue
 from dlms_dist.io.folders import Listing, is_store, list_folder
 from dlms_dist.io.items import FileNames, Items, RowNumbers
 from dlms_dist.io.locations import Location, absolute, is_url, redact
+from dlms_dist.io.stores import ARRAY
 from dlms_dist.workflows.ingest import ingest_listing, up_to_date
 from dlms_dist.workflows.result import Collection
 
@@ -106,7 +107,8 @@ def find_source(
             return Source(location, array.nbytes, array=array)
     store = open_store(location, absent=absent)
     n_bytes = math.prod(store.shape) * store.dtype.itemsize
-    return Source(location, n_bytes, array=store, catalogue=read_catalogue(location))
+    catalogue = read_catalogue(location) if store.path == ARRAY else None
+    return Source(location, n_bytes, array=store, catalogue=catalogue)
 
 
 def _map_npy(path: str) -> np.ndarray:

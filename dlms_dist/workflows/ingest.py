@@ -101,7 +101,7 @@ def ingest_listing(
             )
         donor = donor or store
     runner = active_runner()
-    with stores.replacing(store, KIND) as draft:
+    with stores.replacing(store, KIND, resumable=True) as draft:
         plan = read_catalogue(draft, _PLAN)
         if not (plan and plan.serves(listing.fingerprint, asked)):
             plan = _begin(listing, draft, asked, runner)

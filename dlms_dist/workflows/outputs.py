@@ -1,9 +1,10 @@
 """A folder of results, and the other files that jobs write."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -89,35 +90,45 @@ class ResultFolder:
                         files.put(path, f"{root}/{name}", recursive=True)
 
 
-def cluster_lines(collection: Collection, labels: Any, confidence: Any) -> Iterator[str]:
-    """The text of ``clusters.csv``, a part at a time, in the order of the items' names."""
-    items = collection.items
-    order = (
-        range(len(labels)) if items is None else sorted(range(len(items)), key=items.__getitem__)
-    )
-    yield "item,cluster,confidence\n"
-    for first in range(0, len(order), _LINES_AT_ONCE):
-        rows = order[first : first + _LINES_AT_ONCE]
-        cells = rows if items is None else [as_cell(items[row]) for row in rows]
-        columns = zip(cells, _spell(labels[rows]), confidence[rows].tolist(), strict=True)
-        yield "".join(f"{cell},{label},{share:.3f}\n" for cell, label, share in columns)
+@dataclass(frozen=True)
+class Assignment:
+    """Each item's cluster, or -1, and the label of each cluster in which the user gave some."""
 
+    collection: Collection
+    clusters: np.ndarray
+    confidence: np.ndarray
+    names: Mapping[int, str]
 
-def write_clusters(path: str, collection: Collection, labels: Any, confidence: Any) -> None:
-    """Write ``clusters.csv``."""
-    lines = cluster_lines(collection, labels, confidence)
-    stores.write_text(path, lines, _encoding(collection.items or ()))
+    def lines(self) -> Iterator[str]:
+        """The text of ``clusters.csv``, a part at a time, in the order of the items' names."""
+        items, numbers = self.collection.items, range(len(self.clusters))
+        order = numbers if items is None else sorted(numbers, key=items.__getitem__)
+        ends = {number: "," + as_cell(name, "'") for number, name in self.names.items()}
+        blank = "," * bool(ends)
+        yield "item,cluster,confidence" + ",label" * bool(ends) + "\n"
+        for first in range(0, len(order), _LINES_AT_ONCE):
+            rows = order[first : first + _LINES_AT_ONCE]
+            cells = rows if items is None else [as_cell(items[row]) for row in rows]
+            columns = (cells, self.clusters[rows].tolist(), self.confidence[rows].tolist())
+            yield "".join(
+                f"{cell},{_spell(number)},{share:.3f}{ends.get(number, blank)}\n"
+                for cell, number, share in zip(*columns, strict=True)
+            )
 
+    def write_table(self, path: str) -> None:
+        """Write ``clusters.csv``."""
+        texts = chain(self.collection.items or (), self.names.values())
+        stores.write_text(path, self.lines(), _encoding(texts))
 
-def write_assignment(
-    folder: str, collection: Collection, labels: Any, confidence: Any, links: bool
-) -> None:
-    """Write each item's cluster, the files that were skipped and, if asked, folders of links."""
-    write_clusters(f"{folder}/{CLUSTERS}", collection, labels, confidence)
-    _write_skipped(f"{folder}/{SKIPPED}", collection.skipped)
-    if links:
-        assert collection.folder and collection.items
-        write_links(f"{folder}/{LINKS}", collection.folder, collection.items, _spell(labels))
+    def write(self, folder: str, links: bool) -> None:
+        """Write the table, the files that were skipped and, if asked, folders of links."""
+        files = self.collection
+        self.write_table(f"{folder}/{CLUSTERS}")
+        _write_skipped(f"{folder}/{SKIPPED}", files.skipped)
+        if links:
+            assert files.folder and files.items
+            groups = map(_spell, self.clusters.tolist())
+            write_links(f"{folder}/{LINKS}", files.folder, files.items, groups)
 
 
 def _write_skipped(path: str, skipped: Mapping[str, str]) -> None:
@@ -126,11 +137,11 @@ def _write_skipped(path: str, skipped: Mapping[str, str]) -> None:
         stores.write_text(path, ["item,reason\n", *lines], _encoding(skipped))
 
 
-def _spell(labels: np.ndarray) -> list[str]:
-    return [NO_CLUSTER if label < 0 else str(label) for label in labels.tolist()]
+def _spell(cluster: int) -> str:
+    return NO_CLUSTER if cluster < 0 else str(cluster)
 
 
-def _encoding(names: Any) -> str:
+def _encoding(names: Iterable[str]) -> str:
     # Excel garbles other letters without the byte-order mark, and scripts trip over it.
     return "utf-8" if all(map(str.isascii, names)) else "utf-8-sig"
 
@@ -153,7 +164,7 @@ def write_codes(location: str, codes: Any, collection: Collection) -> None:
     edges = (*range(0, n_rows, tallest // step * step), n_rows)
     blocks = as_data(codes, plan=Plan(edges, step)).blocks
     numbers = blocks.place(list(map(range, edges[:-1], edges[1:])))
-    with stores.replacing(location, _CODES) as draft:
+    with stores.replacing(location, _CODES, resumable=False) as draft:
         stores.begin_store(draft, _CODES, codes.shape, codes.dtype, step)
         require_shared(blocks.runner, draft, "zarr.json")
         written = blocks.sum("write-codes", stores.write_rows, numbers, location=draft)

@@ -82,7 +82,7 @@ class Collection:
 def _original(path: str, side: int) -> Image.Image | None:
     try:
         return read_picture(path, side)
-    except UnusableImageError:
+    except (UnusableImageError, OSError):
         return None
 
 

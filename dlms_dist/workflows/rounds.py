@@ -3,6 +3,7 @@
 import hashlib
 import os
 import time
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -120,18 +121,27 @@ def cluster(
     if previous is not None:
         model.renumber(previous)
     remember_preprocessing(model, collection)
+    model.cluster_names_ = _names(model.labels_, evidence.labels)
     seconds = time.monotonic() - started
     return Clustering(collection, model, evidence.pairs, held_out, evidence.notes, seconds)
+
+
+def _names(clusters: np.ndarray, labels: np.ndarray | None) -> dict[int, str]:
+    """The commonest of the user's labels in each cluster that has any."""
+    if labels is None:
+        return {}
+    counts = Counter(zip(clusters.tolist(), labels, strict=True)).most_common()
+    return {number: label for (number, label), _ in reversed(counts) if label is not None}
 
 
 def suggest(
     model: Any, collection: Collection, evidence: Evidence, job: Job | None, count: int
 ) -> np.ndarray:
-    """The next pairs to ask about. Without the ``job`` that fitted it, ``model`` is fitted now."""
+    """The next pairs to ask about. ``model`` is fitted now, unless it was before, as by ``job``."""
     pairs, known = evidence.pairs, evidence.known_labels
-    if job is None:
+    if not hasattr(model, "labels_"):
         model.fit(collection.data, known_labels=known, **keywords(pairs))
-    else:
+    elif job:
         if job.fingerprint != fingerprint(collection):
             raise ValueError(
                 f"{collection.title} does not hold the items that {redact(job.folder)} was made "
