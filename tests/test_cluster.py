@@ -1,6 +1,7 @@
 """Addresses, TLS, the commands that serve, and what listens where."""
 
 import asyncio
+import signal
 import ssl
 
 import psutil
@@ -146,6 +147,8 @@ def test_a_large_job_gets_workers_on_loopback_that_end_with_it(monkeypatch):
     before = rigs.listening(me)
     with session(None, work_bytes=10**10) as client:
         (worker,) = map(psutil.Process, client.run(lambda: __import__("os").getpid()).values())
+        worker.send_signal(signal.SIGINT)  # Ctrl-C is the client's to act on
+        assert client.submit(lambda: __import__("os").getpid()).result() == worker.pid
         places = rigs.listening(me, worker) - before
         assert len(places) >= 5
         assert {host for host, _ in places} == {"127.0.0.1"}

@@ -19,6 +19,8 @@ from dlms_dist.io.locations import Location
 #: A smaller job is over on threads before worker processes would have paid for their start.
 CLUSTER_BYTES = 2_000_000_000
 CONNECT_SECONDS = 10
+#: A terminal sends Ctrl-C to the workers too, and stopping them is their parent's job.
+IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 Memory = int | float | str | None
@@ -91,6 +93,7 @@ def local_client(n_workers: int | None = None, memory_limit: Memory = None) -> C
             threads_per_worker=threads,
             memory_limit=limit,
             host=LOOPBACK,
+            preload=[IGNORE_CTRL_C],
             dashboard_address=f"{LOOPBACK}:{DASHBOARD_PORT}",
             silence_logs=logging.ERROR,
         )

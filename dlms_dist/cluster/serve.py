@@ -8,7 +8,7 @@ from typing import Any
 from distributed import Nanny, Scheduler
 
 from dlms_dist.cluster.addresses import DASHBOARD_PORT, LOOPBACK, own_host, resolve
-from dlms_dist.cluster.clients import Memory, worker_sizes
+from dlms_dist.cluster.clients import IGNORE_CTRL_C, Memory, worker_sizes
 from dlms_dist.io.locations import Location
 
 #: Dask waits five minutes for a silent worker, and fails a task that was running on more than
@@ -47,6 +47,7 @@ def run_workers(
         "nthreads": threads,
         "memory_limit": limit,
         "death_timeout": WORKER_WAIT_SECONDS,
+        "preload": [IGNORE_CTRL_C],
         "dashboard": False,
         "dashboard_address": f"{LOOPBACK}:0",  # a worker serves plain HTTP even without a dashboard
     }
