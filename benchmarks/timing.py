@@ -78,4 +78,4 @@ def row(*cells, header=False):
 
 
 def verdict(ratio, required):
-    return f"{ratio:.1f}x" + ("" if ratio >= required else f" (misses {required}x)")
+    return f"{ratio:.2f}x" + ("" if ratio >= required else f" (misses {required}x)")

@@ -87,10 +87,11 @@ def test_sparse_encode_names_what_is_wrong(atoms, options, message):
         sparse_encode(blobs()[0], atoms, **options)
 
 
-@pytest.mark.parametrize("count", [1, 5])
+@pytest.mark.parametrize(("count", "on_driver"), [(1, 0), (5, 0), (1, 10**6), (5, 10**6)])
 @pytest.mark.parametrize(("n", "d"), [(90, 10), (30, 70)])
-def test_the_updates_agree_with_the_dense_versions(count, n, d):
-    Z, D = blobs(n, d)[0] - 3, np.vstack([unit_atoms(12, d), np.zeros(d)])
+def test_the_updates_agree_with_the_dense_versions(count, on_driver, n, d, monkeypatch):
+    monkeypatch.setattr(solver, "KSVD_ON_DRIVER", on_driver)
+    Z, D = blobs(n, d)[0] - 3, np.vstack([unit_atoms(40, d), np.zeros(d)])
     rows = in_blocks(Z, count).blocks.persist("test")
     coding, Y = solver.code(rows, Coder(D, 3, Z.dtype)), dense.pursue(Z, D, 3)
     assert_allclose(coding.error, np.square(Z - Y @ D).sum())
@@ -99,6 +100,11 @@ def test_the_updates_agree_with_the_dense_versions(count, n, d):
     codes = to_csr(coding.codes.gather("test"), len(D)).toarray()
     for ours, expected in zip((codes, atoms), dense.ksvd(Z, Y, D), strict=True):
         assert_allclose(ours, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("sizes", [[1, 9, 1], [0, 9, 1], [8.9, 9, 8.8]])
+def test_k_svd_does_not_stop_at_a_lesser_singular_vector(sizes):
+    assert_allclose(np.abs(solver._rank_one(np.diag(sizes) * 1.0, np.eye(3)[0])), [0, 1, 0])
 
 
 def test_a_row_keeps_its_old_atoms_only_where_they_are_better():
@@ -126,13 +132,15 @@ def test_a_planted_dictionary_is_recovered(update):
     assert_allclose(np.linalg.norm(model.dictionary_, axis=1), 1)
 
 
-@pytest.mark.parametrize("update", ["bcd", "ksvd"])
-def test_the_error_falls_and_is_that_of_the_codes(update):
-    X = blobs(300)[0]
+@pytest.mark.parametrize(("update", "method"), [("bcd", "ols"), ("ksvd", "omp")])
+def test_the_error_falls_and_is_that_of_the_codes(update, method):
+    X = blobs(150)[0]
     options = {"dict_update": update, "tol": 0, "random_state": 0}
     start = DictionaryLearning(20, 3, max_iter=0, **options).fit(X)
-    error = np.square(X - dense.pursue(X, start.dictionary_, 3) @ start.dictionary_).sum()
-    assert_allclose(start.objective_, [error / 300])
+    Y = dense.pursue(X, start.dictionary_, 3, method)
+    assert_allclose(start.transform(X).toarray(), Y, atol=1e-9)
+    error = np.square(X - Y @ start.dictionary_).sum()
+    assert_allclose(start.objective_, [error / 150])
     assert_allclose(start.score(X), 1 - error / np.square(X).sum())
     model = DictionaryLearning(20, 3, max_iter=6, **options).fit(in_blocks(X, 3))
     assert (np.diff(model.objective_) < 0).all()

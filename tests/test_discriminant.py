@@ -17,12 +17,14 @@ from sklearn.base import clone
 from sklearn.datasets import make_circles
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LinearRegression
+from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
-from dlms_dist import DCA, DUCA, load, separability
+from dlms_dist import DCA, DUCA, ConstrainedClustering, load, separability
+from dlms_dist.blocks.runners import serial_blas
 from dlms_dist.blocks.sources import as_data
 from dlms_dist.progress import Tasks, listen
 from dlms_dist.workflows.hiding import measure
@@ -41,6 +43,13 @@ def faces(n=240, d=30, seed=0):
 
 
 X, POSE, PERSON = faces()
+
+
+@pytest.fixture(autouse=True)
+def serial_oracles():
+    """On matrices this small, BLAS threads only spin."""
+    with serial_blas:
+        yield
 
 
 @pytest.fixture(params=["formed", "streamed", "sampled"])
@@ -309,6 +318,14 @@ def test_scores():
     S, between, _ = class_scatters(model.transform(X[160:]), POSE[160:])
     assert_allclose(model.score(X[160:], POSE[160:]), np.trace(np.linalg.solve(S, between)) / 2)
     assert model.score(X, **pairs_of(POSE, 200)) > 0.95 > model.score(X, **pairs_of(PERSON, 200))
+
+
+@pytest.mark.parametrize("embedding", [DCA(), DUCA(kernel="rbf")], ids=str)
+def test_as_the_embedding_it_clusters_by_the_labelled_grouping(embedding):
+    rows, _, person = faces(600)
+    model = ConstrainedClustering(5, embedding=embedding, random_state=0)
+    model.fit(rows, known_labels=np.where(np.arange(600) < 200, person, -1))
+    assert adjusted_rand_score(person[200:], model.labels_[200:]) > 0.9
 
 
 def passes(rows, labels):

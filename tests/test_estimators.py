@@ -297,3 +297,9 @@ def test_workers_locate_a_bad_value(client):
     rows[101, 9] = np.nan
     with short_blocks(), pytest.raises(ValueError, match="NaN in row 101, column 9"):
         DLMS().fit(rows)
+
+
+def test_k_svd_reduces_each_atom_across_workers(client, monkeypatch):
+    expected = learned(reference("paper"))
+    monkeypatch.setattr("dlms_dist.solvers.dictionary.KSVD_ON_DRIVER", 0)
+    assert_allclose(learned(fit("paper", in_blocks(X, 2))), expected, atol=1e-8)

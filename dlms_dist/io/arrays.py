@@ -17,7 +17,7 @@ from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, WrapperStore, ZipStore
 
-from dlms_dist.io.locations import Location, absolute, is_url, redact
+from dlms_dist.io.locations import Location, absolute, explained, is_url, redact
 
 #: Attribute of the arrays that we write: false until every chunk is in place.
 COMPLETE = "dlms_complete"
@@ -97,12 +97,13 @@ class ZarrSource:
         """The array, opened for reading on this machine."""
         store = zarr_store(self.store) if isinstance(self.store, str) else self.store
         try:
-            return zarr.open_array(
-                _StrictStore(store) if self.strict else store,
-                path=self.path,
-                mode="r",
-                zarr_format=self.zarr_format,
-            )
+            with explained(f"cannot read {self.name}"):
+                return zarr.open_array(
+                    _StrictStore(store) if self.strict else store,
+                    path=self.path,
+                    mode="r",
+                    zarr_format=self.zarr_format,
+                )
         except FileNotFoundError:
             raise FileNotFoundError(f"no Zarr array at {self.name}") from None
 
@@ -227,8 +228,9 @@ def open_store(
 
 def _only_array(location: str) -> zarr.Array:
     try:
-        store = zarr_store(location)
-        node = zarr.open(store, path=_top_folder(store), mode="r")
+        with explained(f"cannot read {location}"):
+            store = zarr_store(location)
+            node = zarr.open(store, path=_top_folder(store), mode="r")
     except (FileNotFoundError, NotADirectoryError):
         raise FileNotFoundError(f"no Zarr store at {redact(location)}") from None
     if isinstance(node, zarr.Array):

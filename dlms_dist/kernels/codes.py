@@ -7,6 +7,9 @@ import numpy as np
 from dlms_dist.kernels.jit import frozen, kernel
 from dlms_dist.kernels.pursuit import Coder, Codes
 
+#: BLAS accounts for the atoms outside a group of this many, which is nearly all of the work.
+_SWEEP_ATOMS = 32
+
 
 @kernel
 def _accumulate(
@@ -52,41 +55,88 @@ def residual(rows: np.ndarray, codes: Codes, dictionary: np.ndarray) -> np.ndarr
     return out
 
 
-@kernel
 def sweep_atoms(dictionary: np.ndarray, gram: np.ndarray, cross: np.ndarray, unit: bool) -> None:
     """Replace each used atom in turn by the best one, given Y'Y, Y'Z and the other atoms."""
-    atom = np.empty(dictionary.shape[1])
-    for j in range(len(dictionary)):
+    for first in range(0, len(dictionary), _SWEEP_ATOMS):
+        group = slice(first, first + _SWEEP_ATOMS)
+        pulls = cross[group] - gram[group] @ dictionary
+        _sweep_group(dictionary[group], frozen(gram[group, group]), pulls, unit)
+
+
+@kernel
+def _sweep_group(atoms: np.ndarray, gram: np.ndarray, pulls: np.ndarray, unit: bool) -> None:
+    """``pulls`` is Y'(Z - YD) for these atoms, and is kept so as each one moves."""
+    move = np.empty(atoms.shape[1])
+    for j in range(len(atoms)):
         if gram[j, j] <= 0:
             continue
-        for column in range(len(atom)):
-            atom[column] = cross[j, column]
-        for other in range(len(dictionary)):
-            weight = gram[j, other]
-            if other != j and weight != 0:
-                for column in range(len(atom)):
-                    atom[column] -= weight * dictionary[other, column]
         square = 0.0
-        for column in range(len(atom)):
-            square += atom[column] * atom[column]
+        for column in range(len(move)):
+            move[column] = pulls[j, column] + gram[j, j] * atoms[j, column]
+            square += move[column] * move[column]
         if square > 0:
             scale = 1 / (np.sqrt(square) if unit else gram[j, j])
-            for column in range(len(atom)):
-                dictionary[j, column] = atom[column] * scale
+            for column in range(len(move)):
+                new = move[column] * scale
+                move[column] = new - atoms[j, column]
+                atoms[j, column] = new
+            for later in range(j + 1, len(atoms)):
+                weight = gram[j, later]
+                for column in range(len(move)):
+                    pulls[later, column] -= weight * move[column]
 
 
+@kernel
 def atom_errors(
-    rows: np.ndarray, codes: Codes, dictionary: np.ndarray, atom: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """K-SVD's restricted residual: for the rows that use ``atom``, what the other atoms leave.
+    residuals: np.ndarray, users: np.ndarray, values: np.ndarray, atom: np.ndarray
+) -> np.ndarray:
+    """K-SVD's restricted residual: for the rows that use ``atom``, what the other atoms leave."""
+    errors = np.empty((len(users), len(atom)), residuals.dtype)
+    for user in range(len(users)):
+        i, value = users[user], values[user]
+        for column in range(len(atom)):
+            errors[user, column] = residuals[i, column] + value * atom[column]
+    return errors
 
-    Also returns the flat positions of that atom's values.
-    """
-    places = np.flatnonzero(codes.atoms.ravel() == atom)
-    users, slots = np.divmod(places, codes.atoms.shape[1])
-    others = Codes(codes.atoms[users], codes.values[users], codes.errors[users])
-    others.values[np.arange(len(users)), slots] = 0
-    return residual(rows[users], others, dictionary), places
+
+@kernel
+def refit_atom(
+    residuals: np.ndarray, users: np.ndarray, errors: np.ndarray, atom: np.ndarray
+) -> np.ndarray:
+    """The users' values for a new unit ``atom``. Their ``residuals`` are brought up to date."""
+    values = np.empty(len(users), errors.dtype)
+    for user in range(len(users)):
+        i, value = users[user], errors.dtype.type(0)
+        for column in range(len(atom)):
+            value += errors[user, column] * atom[column]
+        for column in range(len(atom)):
+            residuals[i, column] = errors[user, column] - value * atom[column]
+        values[user] = value
+    return values
+
+
+@kernel
+def power_iterate(matrix: np.ndarray, vector: np.ndarray, tolerance: float) -> bool:
+    """Turn the unit ``vector`` toward a scatter's leading eigenvector; say if it surely arrived."""
+    image, total = np.empty_like(vector), 0.0
+    for i in range(len(vector)):
+        for j in range(len(vector)):
+            total += matrix[i, j] * matrix[i, j]
+    for _ in range(80):
+        square, change = 0.0, 0.0
+        for i in range(len(vector)):
+            product = 0.0
+            for j in range(len(vector)):
+                product += matrix[i, j] * vector[j]
+            image[i] = product
+            square += product * product
+        for i in range(len(vector)):
+            entry = image[i] / np.sqrt(square)
+            change += (entry - vector[i]) ** 2
+            vector[i] = entry
+        if change <= tolerance**2:
+            return 2 * square > total  # then no other eigenvalue can be as large
+    return False
 
 
 def to_csr(codes: Codes, n_atoms: int) -> Any:

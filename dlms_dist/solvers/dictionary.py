@@ -1,6 +1,7 @@
 """Sparse coding of blocks, the two dictionary updates, and the learner built from them."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,23 @@ import numpy as np
 from dlms_dist.blocks.matrix import Blocks
 from dlms_dist.blocks.sources import Data
 from dlms_dist.kernels import dense
-from dlms_dist.kernels.codes import atom_errors, code_products, residual, sweep_atoms
+from dlms_dist.kernels.codes import (
+    atom_errors,
+    code_products,
+    power_iterate,
+    refit_atom,
+    residual,
+    sweep_atoms,
+)
+from dlms_dist.kernels.jit import frozen
 from dlms_dist.kernels.pursuit import Coder, Codes
-from dlms_dist.solvers.subspace import descending
+from dlms_dist.solvers.subspace import leading
 
 #: The atoms that each row uses depend on the iteration before. Every so often they pass through
 #: the driver, which bounds the work that a lost worker makes the cluster repeat.
 _CHAIN = 4
+#: Up to this many values, a round of tasks for each atom costs more than K-SVD's arithmetic.
+KSVD_ON_DRIVER = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -57,28 +68,66 @@ def _ksvd(rows: Blocks, coding: Coding, dictionary: np.ndarray) -> Blocks:
 
     A round refits the values of the atom before, and reduces the k x k scatter of the next.
     """
+    used = np.flatnonzero(np.diag(coding.gram) > 0).tolist()
+    if rows.n_rows * dictionary.shape[1] <= KSVD_ON_DRIVER:
+        return _ksvd_on_driver(rows, coding.codes, dictionary, used)
     codes, done = coding.codes, None
-    for atom in [*np.flatnonzero(np.diag(coding.gram) > 0).tolist(), None]:
+    for atom in [*used, None]:
         codes, scatter = rows.scan(
             "ksvd-atom", _ksvd_round, codes, dictionary=dictionary.copy(), done=done, atom=atom
         )
-        if atom is not None and scatter.any():
-            leading = descending(scatter)[1][:, 0]
-            dictionary[atom] = leading if leading @ dictionary[atom] >= 0 else -leading
+        if atom is not None:
+            dictionary[atom] = _rank_one(scatter, dictionary[atom])
         done = atom
     return codes
+
+
+def _ksvd_on_driver(rows: Blocks, coded: Blocks, dictionary: np.ndarray, used: list[int]) -> Blocks:
+    """With every row at hand, one residual Z - YD is kept up to date from atom to atom."""
+    codes = coded.gather("ksvd-atom")
+    codes = codes._replace(values=codes.values.copy())
+    residuals, values = residual(rows.gather("ksvd-atom"), codes, dictionary), codes.values.ravel()
+    order = np.argsort(codes.atoms, axis=None, kind="stable")
+    starts = np.searchsorted(codes.atoms.ravel()[order], np.arange(len(dictionary) + 1))
+    for j in used:
+        places = order[starts[j] : starts[j + 1]]
+        users = places // codes.atoms.shape[1]
+        errors = atom_errors(residuals, users, values[places], dictionary[j].astype(values.dtype))
+        dictionary[j] = _rank_one(dense.gram(errors), dictionary[j])
+        values[places] = refit_atom(residuals, users, errors, dictionary[j].astype(values.dtype))
+    cuts = (slice(*span) for span in pairwise(rows.edges))
+    return rows.place([Codes(*(part[cut] for part in codes)) for cut in cuts])
+
+
+def _rank_one(scatter: np.ndarray, atom: np.ndarray) -> np.ndarray:
+    """The first singular vector of the errors with this scatter, on the side of the old atom."""
+    best, tolerance = atom.copy(), max(1e-13, float(np.finfo(scatter.dtype).eps))
+    if not power_iterate(frozen(scatter, np.float64), best, tolerance):
+        best = leading(scatter) if scatter.any() else atom
+    return best if best @ atom >= 0 else -best
 
 
 def _ksvd_round(
     rows: np.ndarray, codes: Codes, *, dictionary: np.ndarray, done: int | None, atom: int | None
 ) -> tuple[Codes, Any]:
     if done is not None:
-        errors, places = atom_errors(rows, codes, dictionary, done)
+        errors, places = _restricted(rows, codes, dictionary, done)
         codes = codes._replace(values=codes.values.copy())
         codes.values.ravel()[places] = errors @ dictionary[done].astype(errors.dtype)
     if atom is None:
         return codes, 0.0
-    return codes, dense.gram(atom_errors(rows, codes, dictionary, atom)[0])
+    return codes, dense.gram(_restricted(rows, codes, dictionary, atom)[0])
+
+
+def _restricted(
+    rows: np.ndarray, codes: Codes, dictionary: np.ndarray, atom: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """``atom_errors`` from the codes alone, and the flat positions of that atom's values."""
+    places = np.flatnonzero(codes.atoms == atom)
+    users, values = places // codes.atoms.shape[1], codes.values.ravel()[places]
+    left = residual(rows[users], Codes(*(part[users] for part in codes)), dictionary)
+    errors = atom_errors(left, np.arange(len(users)), values, dictionary[atom].astype(left.dtype))
+    return errors, places
 
 
 def least_squares_atoms(gram: np.ndarray, cross: np.ndarray) -> np.ndarray:
@@ -112,7 +161,12 @@ def reseed(
 
 
 def learn_on_sample(
-    sample: np.ndarray, n_atoms: int, n_nonzero: int, n_batches: int, rng: np.random.Generator
+    sample: np.ndarray,
+    n_atoms: int,
+    n_nonzero: int,
+    n_batches: int,
+    rng: np.random.Generator,
+    pursuit: str = "omp",
 ) -> np.ndarray:
     """A first dictionary, from mini-batches of float rows on the driver."""
     atoms = rng.standard_normal((n_atoms, sample.shape[1]))
@@ -123,7 +177,7 @@ def learn_on_sample(
     gram, cross = np.zeros((n_atoms, n_atoms)), np.zeros_like(atoms)
     for number in range(1, n_batches + 1):
         batch = sample[rng.choice(len(sample), size, replace=False)]
-        codes = Coder(atoms, n_nonzero, sample.dtype)(batch)
+        codes = Coder(atoms, n_nonzero, sample.dtype, pursuit)(batch)
         # Early batches were coded with poor atoms, so they are forgotten quickly.
         memory = (1 - 1 / number) ** 15
         for total, term in zip(
@@ -148,6 +202,7 @@ def iterate(
     *,
     n_nonzero: int,
     method: str,
+    pursuit: str,
     first: int,
 ) -> Any:
     """Yield ``(atoms, coding)`` for the given atoms and after each update, one read each."""
@@ -155,7 +210,7 @@ def iterate(
     if method == "ksvd":  # one round per atom, so the rows stay on the workers
         rows = rows.persist("read-store")
     while True:
-        coding = code(rows, Coder(atoms, n_nonzero, data.float_type), previous)
+        coding = code(rows, Coder(atoms, n_nonzero, data.float_type, pursuit), previous)
         yield atoms, coding
         first += 1
         previous = coding.supports(first)

@@ -14,8 +14,8 @@ from dlms_dist.solvers.centred import Centred, check_magnitude, check_squares, d
 
 #: Beyond this width S is never formed.
 MAX_FORMED = 4096
-#: A tree sum holds four terms and their total, in float64.
-_TERM_BYTES = 5 * 8
+#: For each entry of a sum, a worker holds several float64 terms and their copies in transit.
+_TERM_BYTES = 8 * 8
 
 
 class Scatter(ABC):
@@ -121,7 +121,7 @@ def measure_scatter(data: Data, labels: np.ndarray, rng: np.random.Generator) ->
     """S in whichever form is cheaper and fits. ``labels`` number the classes from 0."""
     d = data.width
     small = d <= min(MAX_FORMED, max(512, 2 * data.n_rows))
-    fits = _TERM_BYTES * d * d <= data.runner.task_memory
+    fits = 2 * _TERM_BYTES * d * d <= data.runner.task_memory  # with room for a tile's product
     return (Formed if small and fits else Streamed)(data, labels, rng)
 
 

@@ -55,6 +55,13 @@ def descending(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values[::-1], vectors[:, ::-1]
 
 
+def leading(matrix: np.ndarray) -> np.ndarray:
+    """The eigenvector of a symmetric matrix's largest eigenvalue, without finding the others."""
+    from scipy.linalg.lapack import dsyevr
+
+    return dsyevr(matrix, range="I", il=len(matrix), iu=len(matrix))[1][:, 0]
+
+
 def inverse_root(matrix: np.ndarray) -> np.ndarray:
     """W with W' matrix W = I, on the directions where the semi-definite ``matrix`` is not zero."""
     values, vectors = descending(matrix)
