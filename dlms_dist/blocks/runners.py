@@ -35,6 +35,8 @@ logger = logging.getLogger("dlms_dist")
 #: What a worker process holds before any data: Python, NumPy, SciPy, Numba, Zarr and Dask.
 WORKER_BASE_BYTES = 220_000_000
 
+_LOST = "lost the connection to the Dask scheduler"
+
 
 def worker_room(limit: int) -> int:
     """Bytes that the tasks of a worker may use. Dask kills it at 95% of its ``limit``."""
@@ -251,6 +253,8 @@ class Workers(Runner):
             futures = self.client.get(graph, [*fetch, *keep], sync=False)
         try:
             return self._wait(graph, name, futures, len(fetch)), futures[len(fetch) :]
+        except distributed.comm.CommClosedError:
+            raise ConnectionError(_LOST) from None
         except BaseException as error:
             self._require_scheduler()
             self.client.cancel(futures)
@@ -273,10 +277,11 @@ class Workers(Runner):
 
         groups = {key[0] if isinstance(key, tuple) else key for key in graph}
         job = asyncio.run_coroutine_threadsafe(finish(), self.client.loop.asyncio_loop)
-        left, moved = len(graph), time.monotonic()
+        left, moved, pause = len(graph), time.monotonic(), 0.5
         try:
             while True:
-                ended = concurrent.futures.wait([job], timeout=0.5).done
+                ended = concurrent.futures.wait([job], timeout=pause).done
+                pause = min(5, 1.1 * pause)  # the scheduler logs each question
                 for future in futures:
                     if future.status in ("error", "cancelled"):
                         future.result()
@@ -295,13 +300,13 @@ class Workers(Runner):
                     )
                 if not n_workers:
                     self.describe()
-                emit(Tasks(name, max(0, len(graph) - left), len(graph)))
+                emit(Tasks(name, max(0, len(graph) - max(1, left)), len(graph)))
         finally:
             job.cancel()
 
     def _require_scheduler(self) -> None:
         if self.client.status != "running":
-            raise ConnectionError("lost the connection to the Dask scheduler") from None
+            raise ConnectionError(_LOST) from None
 
     @contextmanager
     def span(self, name: str) -> Iterator[None]:
