@@ -279,6 +279,7 @@ def test_awkward_data(path, model, dtype, case):
         (DCA(), 0 * POSE, "at least 2 classes, got 1"),
         (DCA(), [None] * 240, "at least 2 classes, got 0"),
         (DCA(), ["a"] * 100 + [np.nan] + ["b"] * 139, "NaN in row 100"),
+        (DCA(), np.array(["2020", "2021", "NaT"], "M8[Y]")[POSE], "NaT in row 2"),
         (DCA(31), POSE, "n_components=31 is more than X allows"),
         (DCA(ridge=-1), POSE, "ridge must be a number at least 0"),
         (DCA(kernel="gauss"), POSE, "kernel must be one of"),

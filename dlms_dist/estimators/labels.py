@@ -30,10 +30,17 @@ def number_labels(labels: Any, name: str, n_rows: int) -> tuple[np.ndarray, np.n
         numbers = np.fromiter(map(places.__getitem__, values), np.int64, n_rows)
     else:
         classes, numbers = np.unique(values, return_inverse=True)
-    for place, label in enumerate(classes.tolist()):
-        if isinstance(label, float) and not np.isfinite(label):
-            what, row = "NaN" if np.isnan(label) else "infinity", np.argmax(numbers == place)
+    for place, label in enumerate(classes):
+        if fault := _fault(label):
             raise ValueError(
-                f"Input {name} contains {what} in row {row}; mark an unknown label with None"
+                f"Input {name} contains {fault} in row {np.argmax(numbers == place)}; "
+                "mark an unknown label with None"
             )
     return classes, numbers
+
+
+def _fault(label: Any) -> str:
+    if isinstance(label, float | np.floating):
+        return "NaN" if np.isnan(label) else "infinity" if np.isinf(label) else ""
+    same = label == label  # not true of NaT, nor of pandas's NA
+    return "" if same is True or same is np.True_ else str(label)
