@@ -5,6 +5,7 @@ with Fashion-MNIST (Debian's ``dataset-fashion-mnist``). Labels only draw pairs 
 """
 
 import gzip
+import io
 import os
 import tarfile
 from pathlib import Path
@@ -40,10 +41,8 @@ def _sign_digits():
 
     with tarfile.open(DATA / "sign_digits.tar.gz") as archive:
         files = [member for member in archive if member.name.lower().endswith(".jpg")]
-        images = [
-            np.asarray(Image.open(archive.extractfile(file)).convert("RGB").resize((100, 100)))
-            for file in files
-        ]
+        contents = [io.BytesIO(archive.extractfile(file).read()) for file in files]
+    images = [np.asarray(Image.open(c).convert("RGB").resize((100, 100))) for c in contents]
     folders = [Path(file.name).parent.name for file in files]
     return np.stack(images), np.unique(folders, return_inverse=True)[1]
 

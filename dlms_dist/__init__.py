@@ -20,6 +20,7 @@ _HOMES = {
     "held_out_score": "estimators.folds",
     "ingest": "workflows.ingest",
     "load": "estimators.persistence",
+    "local_client": "cluster.clients",
     "open_store": "io.arrays",
     "separability": "estimators.discriminant",
     "sparse_encode": "estimators.coding",

@@ -89,16 +89,30 @@ def where_greater(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> A
     return left(left, left, left, left), build
 
 
+def _call(builder: Any, name: str, vector: Vector, result: Any, args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    full_name = f"llvm.{name}.v{LANES}f{vector.dtype.bitwidth}"
+    function = cgutils.get_or_insert_function(builder.module, kind, full_name)
+    return builder.call(function, args, fastmath=("nnan", "nsz", "reassoc"))
+
+
+@intrinsic
+def sqrt(_: Any, vector: Any) -> Any:
+    """The square root of each lane."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call(builder, "sqrt", vector, args[0].type, args)
+
+    return vector(vector), build
+
+
 def _reduction(name: str) -> Any:
     @intrinsic
     def reduce(_: Any, vector: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            function = cgutils.get_or_insert_function(
-                builder.module,
-                ir.FunctionType(args[0].type.element, [args[0].type]),
-                f"llvm.vector.reduce.{name}.v{LANES}f{vector.dtype.bitwidth}",
-            )
-            return builder.call(function, args, fastmath=("nnan", "nsz"))
+            element = args[0].type.element
+            start = [element(0)] if name == "fadd" else []
+            return _call(builder, f"vector.reduce.{name}", vector, element, [*start, *args])
 
         return vector.dtype(vector), build
 
@@ -107,6 +121,7 @@ def _reduction(name: str) -> Any:
 
 largest = _reduction("fmax")
 smallest = _reduction("fmin")
+total = _reduction("fadd")
 
 
 def _define(python_operator: Any, instruction: str) -> None:

@@ -1,0 +1,117 @@
+"""Held-out pairs: folds for tuning, and a score for users who have no labels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from dlms_dist.estimators.base import take_in, whole_number
+from dlms_dist.solvers.clustering import core_size
+from dlms_dist.solvers.known import number_known, with_known
+from dlms_dist.solvers.pairs import Pairs, check_pairs
+
+Keywords = dict[str, np.ndarray]
+
+_HELD_SHARE = 0.2
+#: This many of each kind give a standard error below 0.006.
+_MOST_HELD = 2000
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The score on held-out pairs and that of clustering without pairs, with standard errors."""
+
+    score: float
+    error: float
+    baseline: float
+    baseline_error: float
+    n_must: int
+    n_cannot: int
+
+
+def split_pairs(
+    must_link: Any = None, cannot_link: Any = None, *, n_splits: int = 3, random_state: Any = 0
+) -> Iterator[tuple[Keywords, Keywords]]:
+    """Folds of the pairs, as ``(train, test)`` keywords for ``fit`` and ``score``.
+
+    Every fold uses all of X, so row numbers keep their meaning. scikit-learn's splitters renumber
+    rows, which silently corrupts pairs. A repeated pair is never on both sides.
+
+    Examples
+    --------
+    >>> for train, test in split_pairs(same, different):  # doctest: +SKIP
+    ...     print(model.fit(X, **train).score(X, **test))
+    """
+    pairs = check_pairs(must_link, cannot_link, 2**31)
+    if whole_number("n_splits", n_splits, 2) > max(len(pairs.must), len(pairs.cannot)):
+        raise ValueError(f"{len(pairs)} pairs are too few for n_splits={n_splits}")
+    folds = pairs.folds(n_splits, np.random.default_rng(random_state))
+    return (
+        (_keywords(pairs.select(folds != fold)), _keywords(pairs.select(folds == fold)))
+        for fold in range(n_splits)
+    )
+
+
+def hit_rates(labels: np.ndarray, pairs: Pairs) -> tuple[float, float]:
+    """The mean of the hit rates on the kinds of pair that there are, and its standard error."""
+    hits = [
+        (labels[links[:, 0]] == labels[links[:, 1]]) == same
+        for links, same in ((pairs.must, True), (pairs.cannot, False))
+        if len(links)
+    ]
+    # Two hits and two misses are added, so that a few pairs, all right, do not claim certainty.
+    rates = [((kind.sum() + 2) / (len(kind) + 4), len(kind) + 4) for kind in hits]
+    variance = sum(rate * (1 - rate) / size for rate, size in rates)
+    return float(np.mean([kind.mean() for kind in hits])), float(np.sqrt(variance) / len(hits))
+
+
+def held_out_score(
+    model: Any, X: Any, *, must_link: Any = None, cannot_link: Any = None, known_labels: Any = None
+) -> HeldOut | None:
+    """How well a fitted ``ConstrainedClustering`` can be expected to agree with new answers.
+
+    A copy is fitted afresh, choices included, without a fifth of the pairs and known labels. Its
+    clusters are scored on that fifth by the mean of the hit rates on must-links and cannot-links.
+    So are those of a copy fitted without pairs, on at most a core's worth of rows. ``model`` is
+    left as it is. Returns None unless both kinds of pair can be held out.
+    """
+    data, rng = take_in(X), np.random.default_rng(model._seed())
+    n = data.n_rows
+    pairs = check_pairs(must_link, cannot_link, n)
+    known = number_known(known_labels, n, "known_labels")[1]
+    kinds = (len(pairs.must), len(pairs.cannot))
+    held = np.concatenate([rng.permutation(size) < _held(size) for size in kinds])
+    labelled = rng.permutation(np.flatnonzero(known >= 0))
+    hidden = labelled[: _held(len(labelled))]
+    only_hidden = np.full_like(known, -1)
+    only_hidden[hidden], known[hidden] = known[hidden], -1
+    test, train = with_known(pairs.select(held), only_hidden, rng), pairs.select(~held)
+    # An answer that the fit is given, or that the remaining labels state, is no test.
+    seen = np.isin(test.links @ [n, 1], train.links @ [n, 1]) | (known[test.links] >= 0).all(axis=1)
+    test = test.select(~seen)
+    if not (len(test.must) and len(test.cannot)):
+        return None
+
+    data = data.cached()
+    copy = clone(model).set_params(checkpoint=None, random_state=int(rng.integers(2**31)))
+    if hasattr(copy.embedding, "checkpoint"):
+        copy.embedding.checkpoint = None
+    labels = copy.fit(data, known_labels=known, **_keywords(train)).labels_
+    rows = np.union1d(test.links, rng.choice(n, min(n, core_size(0) // 2), replace=False))
+    if n <= core_size(0):
+        rows = np.arange(n)
+    if hasattr(copy.embedding, "_fit_labelled"):
+        copy.set_params(embedding=None)
+    plain = copy.set_params(n_clusters=model.n_clusters_).fit(data.select(rows)).labels_
+    baseline = hit_rates(plain, test.among(rows, n))
+    return HeldOut(*hit_rates(labels, test), *baseline, len(test.must), len(test.cannot))
+
+
+def _held(size: int) -> int:
+    return min(_MOST_HELD, round(_HELD_SHARE * size))
+
+
+def _keywords(pairs: Pairs) -> Keywords:
+    return {"must_link": pairs.must, "cannot_link": pairs.cannot}

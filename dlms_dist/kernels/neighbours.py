@@ -1,0 +1,125 @@
+"""Nearest neighbours by cosine, and products with the sparse weights made from them."""
+
+from typing import Any
+
+import numpy as np
+
+from dlms_dist.kernels.jit import frozen, kernel
+from dlms_dist.kernels.pursuit import aligned
+from dlms_dist.kernels.simd import LANES, largest, load, padded, splat, store, where_greater
+
+_FAR = -3.0  # below any cosine
+
+
+def on_sphere(rows: np.ndarray, *, matrix: np.ndarray, centre: Any = None) -> np.ndarray:
+    """``(rows - centre) @ matrix`` with a column of ones, at unit length and in float32."""
+    if centre is not None:
+        rows = rows - centre.astype(np.result_type(rows.dtype, np.float32))
+    out = np.ones((len(rows), matrix.shape[1] + 1), np.float32)
+    out[:, :-1] = rows @ matrix.astype(rows.dtype)
+    out /= np.sqrt(np.einsum("ij,ij->i", out, out))[:, None]
+    return out
+
+
+def nearest(
+    rows: np.ndarray, *, anchors: np.ndarray, count: int, first: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, its ``count`` anchors of highest product, best first, and those products.
+
+    If the rows are themselves anchors, ``first`` is the number of the first, and no row gets itself.
+    """
+    size = len(anchors)
+    columns = np.zeros((anchors.shape[1], padded(size)), np.float32)
+    columns[:, :size] = anchors.T
+    found = np.zeros((len(rows), count), np.int32)
+    products = np.full((len(rows), count), _FAR, np.float32)
+    tile = aligned((min(len(rows), 192), columns.shape[1]), columns.dtype)
+    for top in range(0, len(rows), 192):
+        part = np.asarray(rows[top : top + 192], np.float32)
+        scores = np.matmul(part, columns, out=tile[: len(part)])
+        scores[:, size:] = _FAR
+        if first is not None:
+            np.fill_diagonal(scores[:, first + top :], _FAR)
+        _best(scores, found[top : top + 192], products[top : top + 192])
+    return found, products
+
+
+@kernel
+def _best(scores: np.ndarray, found: np.ndarray, products: np.ndarray) -> None:
+    count, width = found.shape[1], scores.shape[1]
+    tops = np.empty(LANES, scores.dtype)
+    for i in range(len(scores)):
+        # The lanes' maxima are LANES different scores, so the count-th of them bounds the search.
+        low = np.float32(_FAR)
+        if count <= LANES:
+            top = load(scores, i * width)
+            for a in range(LANES, width, LANES):
+                part = load(scores, i * width + a)
+                top = where_greater(part, top, part, top)
+            store(tops, 0, top)
+            for lane in range(LANES):
+                above = 0
+                for other in range(LANES):
+                    above += tops[other] >= tops[lane]
+                low = max(low, tops[lane] if above >= count else low)
+        for a in range(0, width, LANES):
+            if largest(load(scores, i * width + a)) < low:
+                continue
+            for j in range(a, a + LANES):
+                score, place = scores[i, j], count - 1
+                if score >= low and score > products[i, place]:
+                    while place > 0 and products[i, place - 1] < score:
+                        products[i, place] = products[i, place - 1]
+                        found[i, place] = found[i, place - 1]
+                        place -= 1
+                    products[i, place], found[i, place] = score, j
+
+
+def ties(found: np.ndarray, products: np.ndarray, size: int) -> Any:
+    """Sparse weights, summing to 1 in each row, on all the neighbours but the last.
+
+    The last sets the scale, so dense and sparse regions are treated alike.
+    """
+    from scipy.sparse import csr_array
+
+    count = max(1, found.shape[1] - 1)
+    gaps = products[:, :1] - products
+    weights = np.exp(-3 * gaps[:, :count] / np.maximum(gaps[:, -1:], 1e-6))
+    weights /= weights.sum(axis=1, keepdims=True)
+    pointers = np.arange(len(found) + 1, dtype=np.int32) * count
+    return csr_array((weights.ravel(), found[:, :count].ravel(), pointers), (len(found), size))
+
+
+def multiply(matrix: Any, dense: np.ndarray) -> np.ndarray:
+    """A float32 CSR ``matrix`` times ``dense``; fastest when that has whole vectors in a row."""
+    width = dense.shape[1]
+    if width % LANES:
+        return np.ascontiguousarray(multiply(matrix, widen(dense))[:, :width])
+    out = np.empty((matrix.shape[0], width), np.float32)
+    structure = frozen(matrix.indptr, np.int32), frozen(matrix.indices, np.int32)
+    _multiply(*structure, frozen(matrix.data, np.float32), frozen(dense, np.float32), out)
+    return out
+
+
+def widen(dense: np.ndarray) -> np.ndarray:
+    """``dense`` in float32, with columns of zeros up to whole vectors."""
+    out = np.zeros((*dense.shape[:-1], padded(dense.shape[-1])), np.float32)
+    out[..., : dense.shape[-1]] = dense
+    return out
+
+
+@kernel
+def _multiply(
+    pointers: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    dense: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    width = out.shape[1]
+    for i in range(len(out)):
+        for a in range(0, width, LANES):
+            total = splat(out, 0)
+            for entry in range(np.uint64(pointers[i]), np.uint64(pointers[i + 1])):
+                total = total + splat(out, values[entry]) * load(dense, columns[entry] * width + a)
+            store(out, i * width + a, total)

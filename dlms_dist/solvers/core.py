@@ -1,0 +1,154 @@
+"""Clustering the rows that the driver holds: the metric, the graph and the labels in turn."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dlms_dist.kernels.dense import unit_rows
+from dlms_dist.kernels.neighbours import widen
+from dlms_dist.solvers.graph import ExactGraph, Graph, LandmarkGraph, in_parallel
+from dlms_dist.solvers.kmeans import centres_of, kmeans
+from dlms_dist.solvers.metric import Metric
+from dlms_dist.solvers.pairs import Pairs
+from dlms_dist.solvers.partition import Search
+from dlms_dist.solvers.propagation import Answers, Beliefs, estimate_noise, one_hot, propagate
+from dlms_dist.solvers.tune import T
+from dlms_dist.solvers.voters import AnchorVoters, CentreVoters, Voters
+
+
+@dataclass(frozen=True)
+class Core:
+    """The map to the clustered space, the rows there, their beliefs, and voters for other rows."""
+
+    whitening: np.ndarray
+    rows: np.ndarray
+    beliefs: Beliefs
+    voters: Voters
+
+
+def first_trust(metric: Metric, pairs: Pairs, count: int, rng: np.random.Generator) -> np.ndarray:
+    """The chance that each answer is right, before there are labels.
+
+    With many clusters nearly every pair is "different", so a few slips make up many of the
+    must-links. Those join rows as far apart as random ones. Far must-links are doubted to the
+    extent that slips alone could explain how many there are.
+    """
+    trust, rows = np.ones(len(pairs)), unit_rows(metric.points)
+
+    def cosines(links: np.ndarray) -> np.ndarray:
+        return np.einsum("ij,ij->i", rows[links[:, 0]], rows[links[:, 1]])
+
+    share = max(0.5, 1 - T.near / count)
+    limit = np.quantile(cosines(rng.integers(len(rows), size=(4000, 2))), share)
+    far = np.flatnonzero(cosines(pairs.must) < limit)
+    trust[far] = max(0.02, 1 - T.slip * len(pairs.cannot) * share / max(1, len(far)))
+    return trust
+
+
+def first_graph(
+    metric: Metric, pairs: Pairs, trust: np.ndarray, count: int, rng: np.random.Generator
+) -> tuple[Graph, np.ndarray]:
+    """The graph before there are labels, and its whitening."""
+    n, m = len(metric.points), float(trust[: len(pairs.must)].sum())
+    weight, must = metric.pair_term(pairs.must, trust[: len(pairs.must)])
+    rows, whitening = metric.whitened((weight, must))
+    graph: Graph
+    if n <= max(T.exact, 50 * count):
+        graph = ExactGraph(rows, int(np.clip(T.nf * n / count, T.nl, T.nn)))
+    else:
+        graph = LandmarkGraph(
+            rows, rows[rng.choice(n, min(n // 4, max(T.L, 8 * count)), replace=False)]
+        )
+        if not metric.recipe.rounds:
+            graph = graph.rebuilt(rows)
+    for _ in range(metric.recipe.rounds):
+        share = m / (2 * m + 100)
+        edges = graph.scatter(metric.points)
+        rows, whitening = metric.whitened(
+            ((1 - metric.recipe.shrinkage) * share, must),
+            ((1 - metric.recipe.shrinkage) * (1 - share), edges),
+        )
+        graph = graph.rebuilt(rows)
+    return graph, whitening
+
+
+def graph_core(
+    metric: Metric, answers: Answers, count: int | None, guess: int, rng: np.random.Generator
+) -> Core:
+    """Cluster, learn the metric and the trust in each answer from the result, and cluster again."""
+    trust, noise = first_trust(metric, answers.pairs, guess, rng), T.eps0
+    graph, whitening = first_graph(metric, answers.pairs, trust, guess, rng)
+    beliefs = Search(graph, answers, count, trust, noise).run(T.ns, T.nm, rng)
+    if isinstance(graph, LandmarkGraph) and not metric.recipe.keep and T.big:
+        # With this many rows the clusters' scatter is well measured, and little need be kept.
+        metric = metric.following(
+            replace(metric.recipe, keep=max(2, T.big / guess), shrinkage=0.03)
+        )
+    wl = 1 if metric.recipe.keep else T.wl
+    for _ in range(T.outer):
+        before = beliefs.labels
+        trust, noise = 1 - beliefs.doubts, estimate_noise(beliefs.doubts)
+        values = beliefs.values
+        means = values.T @ metric.points / (values.sum(axis=0)[:, None] + 1e-6)
+        offsets = metric.points - values @ means
+        rows, whitening = metric.whitened(
+            ((1 - metric.recipe.shrinkage) * wl, offsets.T @ offsets),
+            ((1 - metric.recipe.shrinkage) * (1 - wl), graph.scatter(metric.points)),
+        )
+        graph = graph.rebuilt(rows)
+        beliefs = Search(graph, answers, count, trust, noise).run(T.ns2, T.nm2, rng, beliefs)
+        if (
+            np.mean(before != beliefs.labels) < 0.005
+            and estimate_noise(beliefs.doubts) < 1.5 * noise
+        ):
+            break
+    beliefs = _without_gaps(beliefs, fill=count is not None)
+    values = beliefs.values[:, : beliefs.count]
+    voters = AnchorVoters(graph.anchors, graph.votes(values), values.sum(axis=0), graph.n_ties)
+    return Core(whitening, graph.rows, beliefs, voters)
+
+
+def kmeans_core(metric: Metric, answers: Answers, count: int, rng: np.random.Generator) -> Core:
+    """Pairwise-constrained k-means: soft assignments, with the pairs' messages multiplied in."""
+    must = answers.pairs.must
+    trust = first_trust(metric, answers.pairs, count, rng)
+    rows, whitening = metric.whitened(metric.pair_term(must, trust[: len(must)]))
+
+    def fit(labels: np.ndarray, noise: float) -> tuple[float, Beliefs, CentreVoters]:
+        centres = centres_of(rows, labels, count)
+        spread = 1 - np.einsum("ij,ij->i", rows, centres[labels]).mean()
+        voters = CentreVoters(centres, T.conc / max(float(spread), 1e-4))
+
+        def from_centres(values: np.ndarray) -> np.ndarray:
+            return voters.updated(voters.tally(rows, values)).evidence(rows)
+
+        found = propagate(from_centres, answers, voters.evidence(rows), count, noise, T.sweeps)
+        tally = voters.tally(rows, one_hot(found.labels, count))
+        spread = max(1 - np.linalg.norm(tally, axis=1).sum() / len(rows), 1e-4)
+        cost = T.conc * len(rows) * np.log(spread) + T.pen * answers.broken(found.labels)
+        return cost, found, voters.updated(tally)
+
+    starts = in_parallel(
+        "start-labels", lambda own: fit(kmeans(rows, count, own), T.eps0), rng.spawn(8)
+    )
+    best = min(starts, key=lambda start: start[0])[1]
+    _, beliefs, voters = fit(best.labels, estimate_noise(best.doubts))
+    beliefs = _without_gaps(beliefs, fill=True)
+    centres = centres_of(rows, beliefs.labels, count)
+    return Core(whitening, rows, beliefs, replace(voters, anchors=centres))
+
+
+def _without_gaps(beliefs: Beliefs, *, fill: bool) -> Beliefs:
+    """Drop the empty clusters or, to ``fill`` them, give each the least certain row left."""
+    labels, values = beliefs.labels.copy(), beliefs.values.copy()
+    sizes = np.bincount(labels, minlength=beliefs.count)
+    if not fill:
+        kept = values[:, np.flatnonzero(sizes)]
+        return Beliefs(widen(kept / kept.sum(axis=1)[:, None]), kept.shape[1], beliefs.doubts)
+    for cluster in np.flatnonzero(sizes == 0):
+        row = np.where(sizes[labels] > 1, values.max(axis=1), np.inf).argmin()
+        sizes[labels[row]] -= 1
+        labels[row] = cluster
+        values[row] *= 0.49
+        values[row, cluster] += 0.51
+    return replace(beliefs, values=values)

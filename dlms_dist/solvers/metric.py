@@ -1,0 +1,92 @@
+"""The last linear map before clustering: whitening by what varies within clusters."""
+
+import copy
+from dataclasses import dataclass
+
+import numpy as np
+
+from dlms_dist.kernels.neighbours import on_sphere
+from dlms_dist.solvers.subspace import descending
+from dlms_dist.solvers.tune import T
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One way to turn a projection into a metric.
+
+    Parameters
+    ----------
+    width : the principal axes that are used.
+    power : each is scaled by its variance to the power ``-power / 2``.
+    prior : how many must-links it takes for their scatter to count as much as the identity.
+    keep : if not 0, only this many times the number of clusters of whitened axes remain.
+    rounds : how often the graph's own edges then refine the scatter.
+    """
+
+    width: int
+    power: float
+    prior: float
+    keep: float = 0
+    rounds: int = 0
+    shrinkage: float = 0.3
+
+    def size(self, count: int) -> int:
+        """The axes used for ``count`` clusters: more clusters need more room."""
+        return max(self.width, min(count, 300))
+
+
+def principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The variances of centred rows along their principal axes, and those axes."""
+    variances, axes = descending((rows.T @ rows).astype(np.float64) / len(rows))
+    size = max(1, np.count_nonzero(variances > 1e-6 * variances[0]))
+    return np.maximum(variances[:size], 1e-300), axes[:, :size]
+
+
+class Metric:
+    """Unit rows for a recipe, from ``rows`` with the given principal axes."""
+
+    def __init__(
+        self, rows: np.ndarray, axes: tuple[np.ndarray, np.ndarray], recipe: Recipe, count: int
+    ) -> None:
+        self.recipe = recipe
+        variances, directions = (part[..., : recipe.size(count)] for part in axes)
+        self._count = count
+        self._variances = (variances / variances[0]) ** (1 - recipe.power)
+        self._scaling = directions * np.sqrt(self._variances / variances)
+        if not rows.any():
+            self._scaling = directions
+        self.points = (rows @ self._scaling.astype(rows.dtype)).astype(np.float32, copy=False)
+
+    def following(self, recipe: Recipe) -> "Metric":
+        """The same points, to be whitened as another recipe says."""
+        other = copy.copy(self)
+        other.recipe = recipe
+        return other
+
+    def pair_term(self, must: np.ndarray, trust: np.ndarray) -> tuple[float, np.ndarray]:
+        """The share that the must-links earn, and their scatter, each weighted by its trust."""
+        differences = self.points[must[:, 0]] - self.points[must[:, 1]]
+        differences *= np.sqrt(trust, dtype=np.float32)[:, None]
+        m = float(trust.sum())
+        return min(0.97, m / (m + self.recipe.prior)), differences.T @ differences
+
+    def whitened(self, *terms: tuple[float, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Unit rows whitened by a mix of scatters, and the matrix that takes ``rows`` there.
+
+        Each term is a share and a scatter of any scale; the identity has the share that is left.
+        """
+        size = self.points.shape[1]
+        mix = np.eye(size)
+        for share, scatter in terms:
+            if (trace := np.trace(scatter)) > 1e-12:
+                mix += share * ((scatter + scatter.T) * (size / 2 / trace) - np.eye(size))
+        whitening = np.linalg.inv(np.linalg.cholesky(mix)).T
+        if 0 < (keep := round(self.recipe.keep * self._count)) < size:
+            spread = whitening.T * self._variances @ whitening
+            whitening = whitening @ descending(spread)[1][:, :keep]
+        # Cosines alone would lose the distance from the mean, which matters in few dimensions.
+        # ``on_sphere`` adds an axis that keeps it; the scale sets how much that axis weighs.
+        spread = whitening.T * self._variances @ whitening
+        dimensions = np.trace(spread) ** 2 / np.vdot(spread, spread)
+        whitening *= dimensions / (T.lift * np.sqrt(np.trace(spread)))
+        return on_sphere(self.points, matrix=whitening), self._scaling @ whitening

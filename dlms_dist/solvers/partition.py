@@ -1,0 +1,182 @@
+"""The search for the best partition of a graph, given the pairs.
+
+Starts come from the graph's spectrum. Belief propagation moves single rows, and splitting every
+cluster and merging greedily moves whole groups. One score judges all the results.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dlms_dist.kernels.beliefs import evidence
+from dlms_dist.kernels.dense import unit_rows
+from dlms_dist.kernels.merging import merge
+from dlms_dist.kernels.neighbours import multiply
+from dlms_dist.solvers.graph import Graph, adjacency, in_parallel, membership
+from dlms_dist.solvers.kmeans import kmeans
+from dlms_dist.solvers.propagation import (
+    EVEN,
+    Answers,
+    Beliefs,
+    balance,
+    one_hot,
+    propagate,
+    size_prior,
+    unevenness,
+    vote_floor,
+)
+from dlms_dist.solvers.tune import T
+
+
+def spectral_rows(
+    graph: Graph,
+    answers: Answers,
+    trust: np.ndarray,
+    count: int,
+    width: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Eigenvectors of the graph, with must-links that attract and cannot-links that repel."""
+    weights = trust * np.where(answers.same, T.mw, -T.cw / max(2, count - 1))
+    return graph.spectrum(adjacency(answers.links, weights, len(graph.rows)), width, rng)
+
+
+@dataclass(frozen=True)
+class Search:
+    """Partitions of ``graph`` into ``count`` clusters, or as many as fit best if that is None.
+
+    ``trust`` is the chance that each answer is right, and ``noise`` the share that are wrong.
+    """
+
+    graph: Graph
+    answers: Answers
+    count: int | None
+    trust: np.ndarray
+    noise: float
+
+    def run(
+        self, n_starts: int, n_moves: int, rng: np.random.Generator, known: Beliefs | None = None
+    ) -> Beliefs:
+        """The best of several starts and of an earlier result, improved by ``n_moves`` moves."""
+        n = len(self.graph.rows)
+        count = self.count or (known.count if known else self.rough_count(rng))
+        pool = [] if known is None else [self._refine(known.labels)]
+        if n_starts:
+            width = min(n, int(count * 1.6) + 1)
+            vectors = spectral_rows(self.graph, self.answers, self.trust, count, width, rng)
+            start = partial(self._start, vectors, count)
+            pool += in_parallel("start-labels", start, enumerate(rng.spawn(n_starts)))
+        for first in range(0, n_moves, 2):
+            pool.sort(key=lambda found: -found[0])
+            move = partial(self._move, [found[1] for found in pool])
+            pool += in_parallel("split-merge", move, enumerate(rng.spawn(2), first))
+        return max(pool, key=lambda found: found[0])[1]
+
+    def score(self, labels: np.ndarray, count: int) -> float:
+        """How well clusters predict neighbours, less a price for each broken pair.
+
+        With a given count it also favours compact clusters, and equal sizes as long as they are
+        nearly equal. Without one it gives a little for each further cluster.
+        """
+        n = len(labels)
+        sizes = np.bincount(labels, minlength=count)
+        own = self.graph.spread(one_hot(labels, count))[np.arange(n), labels]
+        shares = sizes[labels] / n
+        value = np.log(0.05 * shares + own).sum(dtype=np.float64)
+        value -= T.pen * self.answers.broken(labels)
+        if self.count is None:
+            return value - T.fine * np.log(shares).sum()
+        sums = multiply(membership(labels, count), self.graph.rows)
+        value += T.cmp * np.linalg.norm(sums, axis=1).sum(dtype=np.float64)
+        return value - T.bal * n * EVEN * np.log1p(unevenness(sizes) / EVEN)
+
+    def halve(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Cut every cluster in two at once, by the sign of its own Fiedler vector."""
+        labels, count = _compact(labels)
+        must = self.answers.pairs.must
+        weights = self.trust[: len(must)] * (labels[must[:, 0]] == labels[must[:, 1]])
+        inside, pulls = self.graph.inside(labels), adjacency(must, 0.3 * weights, len(labels))
+        ones = np.ones(len(labels), np.float32)
+        degrees = inside(ones) + pulls @ ones + np.float32(0.1)
+        members = membership(labels, count)
+        volumes = members @ degrees
+        vector, before = rng.standard_normal(len(labels), dtype=np.float32), 0 * ones
+        for _ in range(30):  # power iteration with momentum
+            step = (inside(vector) + pulls @ vector) / degrees + 0.3 * (vector - before)
+            step -= (members @ (step * degrees) / volumes)[labels]
+            norms = np.sqrt(members @ (step * step) + 1e-20)[labels]
+            vector, before = step / norms, vector / norms
+        return 2 * labels + (vector > 0)
+
+    def rough_count(self, rng: np.random.Generator) -> int:
+        """How many clusters remain when a much finer partition is merged for as long as it pays."""
+        rows = self.graph.rows
+        smooth = unit_rows(self.graph.spread(self.graph.spread(rows)))
+        cells = kmeans(smooth, max(1, min(len(rows) // 4, T.cells)), rng, 3)
+        return int(self._merge(cells, 0).max()) + 1
+
+    def _start(
+        self, vectors: np.ndarray, count: int, job: tuple[int, np.random.Generator]
+    ) -> tuple[float, Beliefs]:
+        number, rng = job
+        finer = T.starts[number % len(T.starts)] * (1 if self.count else 2)
+        width = int(count * (1 + 0.25 * (finer - 1) + 0.3 * rng.random()))
+        cells = kmeans(unit_rows(vectors[:, :width]), min(int(count * finer), len(vectors)), rng)
+        return self._refine(self._merge(cells, T.kap0))
+
+    def _move(
+        self, pool: list[Beliefs], job: tuple[int, np.random.Generator]
+    ) -> tuple[float, Beliefs]:
+        number, rng = job
+
+        def smoothed(found: Beliefs) -> np.ndarray:
+            # A row that only its pair holds in a cluster would hide that pair's evidence.
+            return self.graph.spread(self.graph.spread(found.values)).argmax(axis=1)
+
+        best = pool[0]
+        if number % 4 == 3:  # cross with another result
+            cells = smoothed(best) * len(best.values) + smoothed(pool[rng.integers(len(pool))])
+        else:
+            cells = self.halve(smoothed(best), rng)
+        if number % 2:
+            cells = self.halve(cells, rng)
+        even = T.bal * balance(np.bincount(best.labels, minlength=best.count))
+        return self._refine(self._merge(cells, even * rng.uniform(0.3, 1.3)))
+
+    def _merge(self, cells: np.ndarray, evenness: float) -> np.ndarray:
+        cells, size = _compact(cells)
+        members = membership(cells, size)
+        flows = multiply(members, self.graph.spread(one_hot(cells, size)))[:, :size]
+        votes = np.zeros((size, size))
+        weights = self.trust * np.where(self.answers.same, T.pm, -T.pc)
+        np.add.at(votes, tuple(cells[self.answers.links.T]), weights)
+        sums = multiply(members, self.graph.rows).astype(np.float64)
+        groups = merge(
+            np.bincount(cells).astype(np.float64),
+            flows.astype(np.float64),
+            votes,
+            sums @ sums.T * (T.cmp**2 if self.count else 0),
+            float(evenness if self.count else T.fine),
+            self.count or max(1, self.answers.known.max() + 1),
+            self.count is None,
+        )
+        return _compact(groups)[0][cells]
+
+    def _refine(self, labels: np.ndarray) -> tuple[float, Beliefs]:
+        count = self.count or max(labels.max(), self.answers.known.max()) + 1
+        start = 0.8 * self.graph.spread(self.graph.spread(one_hot(labels, count)))
+        start[:, :count] += 0.2 / count
+
+        def from_neighbours(values: np.ndarray) -> np.ndarray:
+            prior = size_prior((np.ones(len(values), np.float32) @ values)[:count])
+            return evidence(self.graph.spread(values), prior, vote_floor(count))
+
+        found = propagate(from_neighbours, self.answers, start, count, self.noise, T.sweeps)
+        return self.score(found.labels, count), found
+
+
+def _compact(labels: np.ndarray) -> tuple[np.ndarray, int]:
+    """The labels renumbered from 0 without gaps, and how many there are."""
+    values, numbers = np.unique(labels, return_inverse=True)
+    return numbers, len(values)

@@ -1,0 +1,133 @@
+"""Labels for the driver's rows, by belief propagation between their neighbours and their pairs.
+
+Pairs are evidence: each answer is wrong with a chance, ``noise``, that is estimated as well.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from dlms_dist.kernels import beliefs as kernels
+from dlms_dist.kernels.jit import frozen
+from dlms_dist.kernels.neighbours import widen
+from dlms_dist.kernels.simd import padded
+from dlms_dist.solvers.pairs import Pairs
+from dlms_dist.solvers.tune import T
+
+#: The unevenness at which the pull toward equal sizes has fallen by half: sizes within about 25%.
+EVEN = 0.03
+
+
+@dataclass(frozen=True)
+class Answers:
+    """The pairs among the driver's rows, and each row's known label or -1."""
+
+    pairs: Pairs
+    known: np.ndarray
+
+    @cached_property
+    def links(self) -> np.ndarray:
+        return self.pairs.links
+
+    @cached_property
+    def same(self) -> np.ndarray:
+        return self.pairs.same
+
+    def broken(self, labels: np.ndarray) -> int:
+        """How many pairs ``labels`` contradict."""
+        first, second = self.links.T
+        return np.count_nonzero((labels[first] == labels[second]) != self.same)
+
+    def clusters_of_known(self, beliefs: np.ndarray) -> np.ndarray:
+        """The cluster that suits each known label best, a different one for each."""
+        rows = np.flatnonzero(self.known >= 0)
+        table = np.zeros((self.known.max(initial=-1) + 1, beliefs.shape[1]))
+        np.add.at(table, self.known[rows], beliefs[rows])
+        return linear_sum_assignment(table, maximize=True)[1]
+
+
+@dataclass(frozen=True)
+class Beliefs:
+    """Each row's distribution over ``count`` clusters (padded), and the doubt about each answer."""
+
+    values: np.ndarray
+    count: int
+    doubts: np.ndarray
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return self.values.argmax(axis=1)
+
+
+def unevenness(sizes: np.ndarray) -> float:
+    """The Kullback-Leibler divergence of the clusters' shares from equal ones."""
+    shares = sizes[sizes > 0] / sizes.sum()
+    return max(0.0, float(shares @ np.log(shares * len(sizes))))
+
+
+def balance(sizes: np.ndarray) -> float:
+    """How far to expect equal sizes: 1 if these are equal, and near 0 if they clearly are not."""
+    return 1 / (1 + unevenness(sizes) / EVEN)
+
+
+def size_prior(sizes: np.ndarray) -> np.ndarray:
+    """A weight for each cluster that offsets the extra votes of a large one (padded)."""
+    power = T.amin + (T.alpha - T.amin) * balance(sizes)
+    return widen((sizes + 0.1) ** -power)
+
+
+def vote_floor(count: int) -> float:
+    """The vote for a cluster that no neighbour is in, which a pair can still overcome."""
+    return T.floor / count
+
+
+def one_hot(labels: np.ndarray, count: int) -> np.ndarray:
+    """Certain beliefs (padded)."""
+    values = np.zeros((len(labels), padded(count)), np.float32)
+    values[np.arange(len(labels)), labels] = 1
+    return values
+
+
+def estimate_noise(doubts: np.ndarray) -> float:
+    """The share of wrong answers. Below 1e-4, one pair would outweigh any neighbourhood."""
+    return float(np.clip((doubts.sum(dtype=np.float64) + 0.01) / (len(doubts) + 20), 1e-4, 0.3))
+
+
+def cautious(noise: float, count: int) -> float:
+    """The chance of a wrong answer that the messages assume.
+
+    A row's pull on its neighbours comes back to it. With many clusters, that echo would let a wrong
+    must-link carry off a row against all its neighbours, so pairs count for less there.
+    """
+    return min(0.3, noise * max(1, T.ec * count))
+
+
+def propagate(
+    evidence: Callable[[np.ndarray], np.ndarray],
+    answers: Answers,
+    start: np.ndarray,
+    count: int,
+    noise: float,
+    n_sweeps: int,
+) -> Beliefs:
+    """Sweep from ``start``. ``evidence`` gives what the others' beliefs say about each row."""
+    first, second = (frozen(column, np.int32) for column in answers.links.T)
+    same, values, noise = answers.same, start, cautious(noise, count)
+    to_first = to_second = np.ones((len(first), start.shape[1]), np.float32)
+    clamped = None
+    if answers.known.max(initial=-1) >= 0:
+        clamped = np.append(answers.clusters_of_known(start[:, :count]), -1)[answers.known]
+    for _ in range(n_sweeps):
+        to_first, to_second = (
+            kernels.send(values, second, to_second, same, noise),
+            kernels.send(values, first, to_first, same, noise),
+        )
+        values = evidence(values)
+        if clamped is not None:
+            kernels.clamp(values, clamped)
+        kernels.absorb(values, first, to_first)
+        kernels.absorb(values, second, to_second)
+    return Beliefs(values, count, kernels.doubt(values, first, to_first, same, noise))

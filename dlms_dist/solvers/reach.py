@@ -1,0 +1,23 @@
+"""How near to an anchor a new row must lie to belong to any cluster."""
+
+import numpy as np
+
+from dlms_dist.solvers.core import Core
+
+
+def reach(core: Core, rng: np.random.Generator) -> float:
+    """The least cosine to the nearest anchor at which a row still fits.
+
+    A row's nearest anchor in another cluster shows what a stranger would see, and its nearest in
+    its own what a member sees. The limit turns away most of the first, but few of the second.
+    """
+    voters, n = core.voters, len(core.rows)
+    rows = rng.choice(n, min(n, 1000), replace=False)
+    cosines = core.rows[rows] @ voters.anchors.T
+    if voters.anchors is core.rows and n > 1:
+        cosines[np.arange(len(rows)), rows] = -1
+    foreign = voters.owners != core.beliefs.labels[rows, None]
+    members = cosines.max(axis=1)
+    strangers = cosines.max(axis=1, initial=-1, where=foreign)
+    low, high = np.quantile(members, 0.01), np.quantile(strangers, 0.9)
+    return float(min(low, (low + high) / 2) - 1e-5)

@@ -1,0 +1,103 @@
+"""Choosing the features and the metric's recipe, by how well they predict held-out must-links."""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from dlms_dist.kernels.dense import unit_rows
+from dlms_dist.solvers.core import first_graph, first_trust
+from dlms_dist.solvers.graph import Graph, in_parallel
+from dlms_dist.solvers.kmeans import kmeans
+from dlms_dist.solvers.metric import Metric, Recipe
+from dlms_dist.solvers.pairs import Pairs
+from dlms_dist.solvers.partition import spectral_rows
+from dlms_dist.solvers.propagation import Answers, one_hot
+
+#: For each kind of features, the usual best comes first.
+_ISOTROPIC = Recipe(120, 0, 10, rounds=1, shrinkage=0.15)
+_WHITE = Recipe(200, 1, 100, rounds=2, shrinkage=0.2)
+_DISCRIMINANT = Recipe(120, 0, 10, keep=1, shrinkage=0.03)
+RECIPES = {
+    "patches": [Recipe(120, 0.75, 50, rounds=1), _ISOTROPIC, _DISCRIMINANT, _WHITE],
+    "rows": [Recipe(60, 0.5, 50, rounds=1), _ISOTROPIC, _DISCRIMINANT, _WHITE],
+}
+
+_FOLDS = 3
+_LEAST_MUST_LINKS = 6
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A recipe for the features called ``view``, applied to the rows that the choice is made on."""
+
+    view: str
+    metric: Metric
+
+
+def informative_rows(
+    n_rows: int, pairs: Pairs, known: np.ndarray, size: int, rng: np.random.Generator
+) -> np.ndarray:
+    """``size`` sorted rows that hold as many whole pairs as is useful, must-links above all.
+
+    Random rows of a large store would hold almost none.
+    """
+    if size >= n_rows:
+        return np.arange(n_rows)
+    taken = np.zeros(n_rows, bool)
+    labelled = np.flatnonzero(known >= 0)
+    taken[labelled[np.unique(known[labelled], return_index=True)[1]]] = True
+    for links, share in ((pairs.must, 0.7), (pairs.cannot, 0.9)):
+        room = max(0, int(share * size) - np.count_nonzero(taken)) // 2
+        taken[links[rng.choice(len(links), min(room, len(links)), replace=False)]] = True
+    others = np.flatnonzero(~taken)
+    taken[rng.choice(others, max(0, size - n_rows + len(others)), replace=False)] = True
+    return np.flatnonzero(taken)
+
+
+def choose(
+    candidates: list[Candidate], pairs: Pairs, count: int, rng: np.random.Generator
+) -> Candidate:
+    """The first candidate, unless another is clearly better."""
+    if len(candidates) == 1 or count == 1:
+        return candidates[0]
+    seed = rng.integers(2**31)
+    if len(pairs.must) < _LEAST_MUST_LINKS:
+        plain = [candidate for candidate in candidates if not candidate.metric.recipe.keep]
+        cuts = np.array(in_parallel("choose-metric", partial(_cut, pairs, count, seed), plain))
+        return plain[int(cuts.argmin())] if cuts.min() < 0.5 * cuts[0] - 0.02 else plain[0]
+    folds = pairs.folds(_FOLDS, rng)[: len(pairs.must)]
+    held = [folds == fold for fold in range(_FOLDS if len(folds) < 600 else 1)]
+    jobs = product(candidates, held)
+    found = in_parallel("choose-metric", partial(_surprise, pairs, count, seed), jobs)
+    losses = np.concatenate(found).reshape(len(candidates), -1)
+    gains = losses[0] - losses
+    errors = gains.std(axis=1, ddof=1) / np.sqrt(gains.shape[1])
+    return candidates[int(np.argmax(gains.mean(axis=1) - errors))]
+
+
+def _embed(candidate: Candidate, pairs: Pairs, count: int, seed: int) -> tuple[Graph, np.ndarray]:
+    rng = np.random.default_rng(seed)
+    trust = first_trust(candidate.metric, pairs, count, rng)
+    graph = first_graph(candidate.metric, pairs, trust, count, rng)[0]
+    answers = Answers(pairs, np.empty(0, np.int32))
+    return graph, unit_rows(spectral_rows(graph, answers, trust, count, count, rng))
+
+
+def _surprise(pairs: Pairs, count: int, seed: int, job: tuple[Candidate, np.ndarray]) -> np.ndarray:
+    """For each held-out must-link, the log of how many rows lie as near as the partner does."""
+    candidate, held = job
+    rows = _embed(candidate, Pairs(pairs.must[~held], pairs.cannot), count, seed)[1]
+    first, second = pairs.must[held][:1000].T
+    partner = np.einsum("ij,ij->i", rows[first], rows[second])[:, None] - 1e-6
+    ranks = [np.count_nonzero(rows[end] @ rows.T >= partner, axis=1) for end in (first, second)]
+    # Any rank within the size of a cluster is as good as another.
+    return np.log(np.array(ranks) + len(rows) / count).mean(axis=0)
+
+
+def _cut(pairs: Pairs, count: int, seed: int, candidate: Candidate) -> float:
+    """The share of the graph's edges that a quick clustering cuts."""
+    graph, rows = _embed(candidate, pairs, count, seed)
+    labels = one_hot(kmeans(rows, count, np.random.default_rng(seed)), count)
+    return float(1 - np.vdot(labels, graph.spread(labels)) / len(rows))
