@@ -29,7 +29,7 @@ def choose_features(
     views = _views(features, data, some, seed)
     candidates = []
     for view, step in views.items():
-        width = max(recipe.size(count or 0) for recipe in RECIPES[view])
+        width = max(recipe.size(count or 0, len(rows)) for recipe in RECIPES[view])
         points = _principal_rows(steps.apply(step, some), width, rng)
         axes = principal_axes(points)
         if count is None:

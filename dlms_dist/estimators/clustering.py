@@ -132,7 +132,8 @@ class ConstrainedClustering(
                 self.features, data, pairs, known, count, seed
             )
             features = steps.apply(self.features_, data)
-            embedded = self._embed(features, pairs, known, recipe.size(guess), seed, checkpoint)
+            width = recipe.size(guess, data.n_rows)
+            embedded = self._embed(features, pairs, known, width, seed, checkpoint)
             found = cluster(embedded, pairs, known, recipe, count, guess, method, rng)
             self._keep(found, recipe, pairs, given, known, values)
         return self

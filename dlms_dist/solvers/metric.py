@@ -30,9 +30,9 @@ class Recipe:
     rounds: int = 0
     shrinkage: float = 0.3
 
-    def size(self, count: int) -> int:
-        """The axes used for ``count`` clusters: more clusters need more room."""
-        return max(self.width, min(count, 300))
+    def size(self, count: int, n_rows: int) -> int:
+        """The axes used. Many clusters need more, and whitening few rows in many parts them all."""
+        return max(min(self.width, max(8, n_rows // 3)), min(count, 300))
 
 
 def principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -49,7 +49,7 @@ class Metric:
         self, rows: np.ndarray, axes: tuple[np.ndarray, np.ndarray], recipe: Recipe, count: int
     ) -> None:
         self.recipe = recipe
-        variances, directions = (part[..., : recipe.size(count)] for part in axes)
+        variances, directions = (part[..., : recipe.size(count, len(rows))] for part in axes)
         self._count = count
         self._variances = (variances / variances[0]) ** (1 - recipe.power)
         self._scaling = directions * np.sqrt(self._variances / variances)

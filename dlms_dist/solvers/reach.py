@@ -9,7 +9,8 @@ def reach(core: Core, rng: np.random.Generator) -> float:
     """The least cosine to the nearest anchor at which a row still fits.
 
     A row's nearest anchor in another cluster shows what a stranger would see, and its nearest in
-    its own what a member sees. The limit turns away most of the first, but few of the second.
+    its own what a member sees. The limit lies between them, and turns away at most one
+    member in twenty.
     """
     voters, n = core.voters, len(core.rows)
     rows = rng.choice(n, min(n, 1000), replace=False)
@@ -19,5 +20,5 @@ def reach(core: Core, rng: np.random.Generator) -> float:
     foreign = voters.owners != core.beliefs.labels[rows, None]
     members = cosines.max(axis=1)
     strangers = cosines.max(axis=1, initial=-1, where=foreign)
-    low, high = np.quantile(members, 0.01), np.quantile(strangers, 0.9)
-    return float(min(low, (low + high) / 2) - 1e-5)
+    between = 0.8 * np.median(members) + 0.2 * np.median(strangers)
+    return float(min(np.quantile(members, 0.05), between) - 1e-5)
