@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from benchmarks.datasets import draw_pairs
-from dlms_dist import DLMS, DictionaryLearning, TraceRatio
+from dlms_dist import DLMS, ConstrainedClustering, DictionaryLearning, TraceRatio
 from dlms_dist.io.records import read_record
 from dlms_dist.progress import Tasks, listen
 from tests.fits import Job, after_iteration, assert_same_bits, interrupt
@@ -58,6 +58,24 @@ def test_resuming_repeats_no_iteration(tmp_path):
     model = make(checkpoint=tmp_path / "c")
     stop_after(3, lambda: model.fit(X, **PAIRS))
     assert rounds_of(lambda: model.fit(X, **PAIRS)).count("reduce-gradient") == 2
+
+
+def test_a_clustering_resumes_to_the_same_labels(tmp_path):
+    expected = ConstrainedClustering(4, random_state=0).fit(X, **PAIRS)
+    model, saved = ConstrainedClustering(4, checkpoint=tmp_path / "c", random_state=0), []
+
+    def stop_once_saved(event):
+        if (tmp_path / "c").exists() and not saved:
+            saved.append(event)
+            interrupt()
+
+    with pytest.raises(KeyboardInterrupt), listen(stop_once_saved):
+        model.fit(X, **PAIRS)
+    model.fit(X, **PAIRS)
+    np.testing.assert_array_equal(model.labels_, expected.labels_)
+    np.testing.assert_array_equal(model.confidence_, expected.confidence_)
+    with pytest.raises(ValueError, match="made with other"):
+        model.fit(X[::-1], **PAIRS)
 
 
 def test_a_fit_without_a_seed_resumes(tmp_path):

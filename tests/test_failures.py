@@ -203,3 +203,12 @@ def test_a_job_that_cannot_fit_is_refused_with_both_figures(client, tmp_path):
     zarr.create_array(tmp_path / "x", shape=(10**5, 10**4), chunks=(10**5, 10**4), dtype="u1")
     with pytest.raises(MemoryError, match=r"needs 2,000 MB and \d+ MB is available"):
         DLMS().fit(tmp_path / "x")
+
+
+def test_a_task_that_keeps_killing_workers_is_named(client):
+    client.cluster.scheduler.allowed_failures = 0
+    try:
+        with pytest.raises(OSError, match=r"a fatal task .* died.* more memory"):
+            each("fatal", os._exit, [1], Workers(client))
+    finally:
+        client.cluster.scheduler.allowed_failures = 3
