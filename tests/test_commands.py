@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from statistics import mode
 
 import dask
 import numpy as np
@@ -186,12 +187,15 @@ def test_rounds_of_questions(dlms, photos, monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr(ingest, "read_pixels")
         dlms("cluster photos --pairs asked.csv --pairs pairs.csv --previous one --out two")
-    assert clusters("two") == clusters("one")
+    numbers = [
+        mode(n for name, n in clusters("one").items() if kind_of(name) == k) for k in range(3)
+    ]
+    assert clusters("two") == {name: numbers[kind_of(name)] for name in IMAGES}
     assert not Path("two/images.zarr").exists()
 
     write_folder(Path("photos"), kinds(3, 2, first=20))
     dlms("cluster photos --pairs pairs.csv --clusters 3 --previous two --out three --seed 1")
-    assert clusters("one").items() < clusters("three").items()
+    assert clusters("two").items() < clusters("three").items()
     assert dlms_dist.open_store("three/images.zarr").shape == (len(IMAGES) + 6, 16, 16)
     dlms("suggest one photos --overwrite", "does not hold the items that")
 
