@@ -1,7 +1,17 @@
 """Fixtures for every test: real workers, and property tests that draw the same cases each run."""
 
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
+
+# Set before any worker starts, so that no test can reach real object storage or its credentials.
+os.environ.update(
+    AWS_ACCESS_KEY_ID="test",
+    AWS_SECRET_ACCESS_KEY="test",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+)
 
 settings.register_profile(
     "quick",

@@ -16,25 +16,30 @@ from dlms_dist.solvers.propagation import Answers
 from dlms_dist.solvers.selection import RECIPES, Candidate, choose, informative_rows
 from dlms_dist.solvers.tune import T
 
+#: Beyond this the metric is learned again from so many labels that its start matters little.
+_LARGE_ROWS = 10_000
+
 
 def choose_features(
     features: Any, data: Data, pairs: Pairs, known: np.ndarray, count: int | None, seed: int
 ) -> tuple[Any, Recipe, int]:
     """The fitted features, the metric's recipe, and ``count`` or a first guess at it."""
     rng = np.random.default_rng(seed)
-    size = min(max(T.sel, 4 * (count or 0)), max(256, 2 * SAMPLE_ELEMENTS // data.width))
+    large = data.n_rows > max(_LARGE_ROWS, 50 * (count or 0))
+    size = min(max(T.sel2 if large else T.sel, 10 * (count or 0)), max(256, 2 * SAMPLE_ELEMENTS // data.width))
     rows = informative_rows(data.n_rows, pairs, known, size, rng)
     some = local(data.blocks.take("sample-rows", rows).reshape(-1, *data.item_shape))
     pairs = pairs.among(rows, data.n_rows)
     views = _views(features, data, some, seed)
     candidates = []
     for view, step in views.items():
-        width = max(recipe.size(count or 0, len(rows)) for recipe in RECIPES[view])
+        recipes = RECIPES[view][: 2 if large else None]
+        width = max(recipe.size(count or 0, len(rows)) for recipe in recipes)
         points = _principal_rows(steps.apply(step, some), width, rng)
         axes = principal_axes(points)
         if count is None:
-            count = _guess_count(Metric(points, axes, RECIPES[view][0], 0), pairs, known[rows], rng)
-        candidates += [Candidate(view, Metric(points, axes, r, count)) for r in RECIPES[view]]
+            count = _guess_count(Metric(points, axes, recipes[0], 0), pairs, known[rows], rng)
+        candidates += [Candidate(view, Metric(points, axes, r, count)) for r in recipes]
     assert count is not None
     best = choose(candidates, pairs, min(count, len(rows)), rng)
     return views[best.view], best.metric.recipe, count

@@ -16,19 +16,19 @@ from dlms_dist.estimators.choosing import choose_features
 from dlms_dist.estimators.dlms import DLMS
 from dlms_dist.estimators.folds import hit_rates
 from dlms_dist.estimators.projection import Projection
-from dlms_dist.kernels.neighbours import on_sphere
+from dlms_dist.kernels.neighbours import on_sphere, whiten
 from dlms_dist.solvers import extension, questions
-from dlms_dist.solvers.centred import sample_rows
-from dlms_dist.solvers.clustering import Clusters, cluster, core_size
+from dlms_dist.solvers.centred import project_rows, sample_rows
+from dlms_dist.solvers.clustering import cluster_core, core_size, label_all
 from dlms_dist.solvers.descent import Checkpoint
 from dlms_dist.solvers.known import given_doubts, matching_numbers, number_known, with_known
-from dlms_dist.solvers.metric import Recipe
 from dlms_dist.solvers.pairs import Pairs, check_pairs
-from dlms_dist.solvers.propagation import estimate_noise
+from dlms_dist.solvers.propagation import Answers, estimate_noise
+from dlms_dist.solvers.reach import reach
+from dlms_dist.solvers.selection import informative_rows
 from dlms_dist.solvers.voters import AnchorVoters, CentreVoters, Voters
 
 MAX_CLUSTERS = 2000
-MAX_EMBEDDING = 4096
 MAX_SUGGESTIONS = 100_000
 
 
@@ -49,7 +49,8 @@ class ConstrainedClustering(
         ``"auto"`` chooses between ``PatchCodes`` and pixels for images, and leaves (n, d) rows as
         they are. Another library's transformer is fitted on a sample of up to 20,000 rows.
     embedding : estimator or "passthrough", optional
-        ``DLMS`` by default. ``DCA`` and ``DUCA`` need ``known_labels``.
+        By default a ``DLMS``, fitted on the core: all rows up to 10,000, and otherwise 8,000 to
+        32,000 that hold many pairs. One that is given is fitted on all rows. ``DCA`` and ``DUCA`` need ``known_labels``.
     method : {"graph", "kmeans"}
         Cut a neighbour graph, or run pairwise-constrained k-means.
     checkpoint : path or URL, optional
@@ -126,16 +127,34 @@ class ConstrainedClustering(
             seed, data = self._seed(), data.cached()
             rng = np.random.default_rng(seed)
             pairs = with_known(given, known, rng)
-            if data.n_rows > core_size(count or 0):
+            if core_size(data.n_rows, data.width, count or 0) < data.n_rows:
                 extension.require_room(data.blocks, pairs, count or 1)
             self.features_, recipe, guess = choose_features(
                 self.features, data, pairs, known, count, seed
             )
-            features = steps.apply(self.features_, data)
-            width = recipe.size(guess, data.n_rows)
-            embedded = self._embed(features, pairs, known, width, seed, checkpoint)
-            found = cluster(embedded, pairs, known, recipe, count, guess, method, rng)
-            self._keep(found, recipe, pairs, given, known, values)
+            width = getattr(self.features_, "_n_features_out", data.width)
+            rows = informative_rows(
+                data.n_rows, pairs, known, core_size(data.n_rows, width, guess), rng
+            )
+            answers = Answers(pairs.among(rows, data.n_rows), known[rows])
+            if self.embedding is None:
+                features = steps.apply(self.features_, steps.compact(data, rows))
+                k = max(1, min(recipe.size(guess, len(rows)), features.width, len(rows) - 1))
+                self.embedding_ = DLMS(k, ridge=10, random_state=seed)
+                embedded = steps.embed(self.embedding_, features, answers, seed, checkpoint)
+                points = embedded.gather("gather-core")
+            else:
+                self.embedding_ = steps.fresh(self.embedding, "embedding", seed)
+                features, everything = steps.apply(self.features_, data), Answers(pairs, known)
+                embedded = steps.embed(self.embedding_, features, everything, seed, checkpoint)
+                points = embedded.take("gather-core", rows)
+            self.centre_ = points.mean(axis=0, dtype=np.float64)
+            points = points - self.centre_.astype(np.result_type(points.dtype, np.float32))
+            core = cluster_core(points, answers, recipe, count, guess, method, rng)
+            self.recipe_, self.whitening_ = asdict(recipe), core.whitening
+            self.n_clusters_, self.reach_ = core.beliefs.count, reach(core, rng)
+            verdicts = label_all(core, answers, lambda: self._units(data), pairs, known)
+            self._keep(verdicts, pairs, given, known, values)
         return self
 
     def transform(self, X: Any) -> Any:
@@ -237,60 +256,20 @@ class ConstrainedClustering(
             raise ValueError(f"known_labels has {n_known} labels, but n_clusters={count}")
         return count
 
-    def _embed(
-        self,
-        features: Data,
-        pairs: Pairs,
-        known: np.ndarray,
-        width: int,
-        seed: int,
-        checkpoint: Checkpoint | None,
-    ) -> Blocks:
-        """Fit ``embedding_``, and give the embedded rows."""
-        step, n = self.embedding, features.n_rows
-        if step is None:
-            # Iterating would compute a large collection's features twice more each time.
-            once = not isinstance(self.features_, str) and n > core_size(0)
-            k = max(1, min(width, features.width, n - 1))
-            step = DLMS(k, ridge=10, max_iter=0 if once else 20, random_state=seed)
-        elif not isinstance(step, str):
-            step = steps.fresh(step, "embedding", seed)
-        self.embedding_ = step
-        if isinstance(step, Projection):
-            with step._fitting(features):
-                return step._solve(features, pairs, checkpoint).projected
-        if checkpoint:
-            raise ValueError("checkpoint needs an embedding that is a DLMS or a TraceRatio")
-        if hasattr(step, "_fit_labelled"):
-            if known.max() < 1:
-                raise ValueError(f"embedding={type(step).__name__} needs known_labels of two kinds")
-            step._fit_labelled(features, known)
-        elif not isinstance(step, str):
-            steps.fit_unsupervised(step, features, seed)
-        embedded = steps.apply(step, features)
-        if embedded.width > MAX_EMBEDDING:
-            raise ValueError(
-                f"the embedding has {embedded.width} columns, and the limit is {MAX_EMBEDDING}; "
-                "use the default embedding"
-            )
-        return embedded.blocks
-
     def _keep(
         self,
-        found: Clusters,
-        recipe: Recipe,
+        verdicts: extension.Verdicts,
         pairs: Pairs,
         given: Pairs,
         known: np.ndarray,
         values: np.ndarray,
     ) -> None:
-        verdicts = found.verdicts
-        self.recipe_, self.voters_ = asdict(recipe), asdict(verdicts.voters)
-        self.centre_, self.whitening_, self.reach_ = found.centre, found.whitening, found.reach
-        self.n_clusters_, self.confidence_ = found.count, verdicts.confidence
-        usable = values < found.count
+        self.voters_, self.confidence_ = asdict(verdicts.voters), verdicts.confidence
+        usable = values < self.n_clusters_
         wanted = np.where(np.append(usable, False)[known], known, -1)
-        self.numbers_ = matching_numbers(verdicts.labels, found.count, wanted, values[usable], True)
+        self.numbers_ = matching_numbers(
+            verdicts.labels, self.n_clusters_, wanted, values[usable], compact=True
+        )
         self.labels_ = self.numbers_[verdicts.labels]
         links, doubts = pairs.links, verdicts.doubts
         if pairs is not given:  # only the user's own answers can be mistakes
@@ -307,8 +286,13 @@ class ConstrainedClustering(
     def _units(self, data: Data) -> Blocks:
         if data.item_shape != tuple(self.item_shape_):
             data = replace(data, item_shape=tuple(self.item_shape_))
-        embedded = steps.apply(self.embedding_, steps.apply(self.features_, data))
-        return embedded.blocks.map(on_sphere, matrix=self.whitening_, centre=self.centre_)
+        features = steps.apply(self.features_, data)
+        if isinstance(step := self.embedding_, Projection):
+            # One product, as narrow as the whitening, in place of two.
+            mean = step.mean_ + self.centre_ @ step.components_
+            return project_rows(features, mean, step.components_.T @ self.whitening_).map(on_sphere)
+        embedded = steps.apply(step, features).blocks
+        return embedded.map(whiten, matrix=self.whitening_, centre=self.centre_)
 
     def _predict(self, data: Data) -> Blocks:
         return self._units(data).map(

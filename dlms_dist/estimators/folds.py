@@ -8,7 +8,8 @@ import numpy as np
 from sklearn.base import clone
 
 from dlms_dist.estimators.base import take_in, whole_number
-from dlms_dist.solvers.clustering import core_size
+from dlms_dist.estimators.steps import compact
+from dlms_dist.solvers.clustering import CORE_ROWS
 from dlms_dist.solvers.known import number_known, with_known
 from dlms_dist.solvers.pairs import Pairs, check_pairs
 
@@ -74,7 +75,7 @@ def held_out_score(
 
     A copy is fitted afresh, choices included, without a fifth of the pairs and known labels. Its
     clusters are scored on that fifth by the mean of the hit rates on must-links and cannot-links.
-    So are those of a copy fitted without pairs, on at most a core's worth of rows. ``model`` is
+    So are those of a copy fitted without pairs, on their rows and 8,000 others. ``model`` is
     left as it is. Returns None unless both kinds of pair can be held out.
     """
     data, rng = take_in(X), np.random.default_rng(model._seed())
@@ -99,12 +100,10 @@ def held_out_score(
     if hasattr(copy.embedding, "checkpoint"):
         copy.embedding.checkpoint = None
     labels = copy.fit(data, known_labels=known, **_keywords(train)).labels_
-    rows = np.union1d(test.links, rng.choice(n, min(n, core_size(0) // 2), replace=False))
-    if n <= core_size(0):
-        rows = np.arange(n)
+    rows = np.union1d(test.links, rng.choice(n, min(n, CORE_ROWS), replace=False))
     if hasattr(copy.embedding, "_fit_labelled"):
         copy.set_params(embedding=None)
-    plain = copy.set_params(n_clusters=model.n_clusters_).fit(data.select(rows)).labels_
+    plain = copy.set_params(n_clusters=model.n_clusters_).fit(compact(data, rows)).labels_
     baseline = hit_rates(plain, test.among(rows, n))
     return HeldOut(*hit_rates(labels, test), *baseline, len(test.must), len(test.cannot))
 

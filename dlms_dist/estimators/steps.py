@@ -7,17 +7,27 @@ from scipy.sparse import issparse
 from sklearn.base import clone
 from sklearn.utils import get_tags
 
-from dlms_dist.blocks.sources import Data
+from dlms_dist.blocks.matrix import Blocks
+from dlms_dist.blocks.sources import Data, as_data
 from dlms_dist.estimators.base import Estimator
 from dlms_dist.estimators.patches import PatchCodes
+from dlms_dist.estimators.projection import Projection
 from dlms_dist.solvers.centred import draw_sample
+from dlms_dist.solvers.descent import Checkpoint
+from dlms_dist.solvers.propagation import Answers
 
 #: Another library's transformer is fitted on the driver, on at most this many rows.
 _FOREIGN_ROWS = 20_000
+#: Rows to be regrouped pass through the driver and the scheduler.
+_COMPACT_BYTES = 1 << 27
+
+MAX_EMBEDDING = 4096
 
 
 def fresh(step: Any, name: str, seed: int) -> Any:
     """An unfitted copy of ``step``, which takes ``seed`` unless it has its own."""
+    if isinstance(step, str):
+        return step
     if not (hasattr(step, "fit") and hasattr(step, "transform")):
         raise ValueError(f"{name} must be a known word or have fit and transform, got {step!r}")
     copy = clone(step, safe=False)
@@ -33,6 +43,38 @@ def fit_unsupervised(step: Any, data: Data, seed: int) -> Any:
     sample = draw_sample(data, _FOREIGN_ROWS, np.random.default_rng(seed))
     step.fit(sample.reshape(-1, *_input_shape(step, data)))
     return step
+
+
+def embed(
+    step: Any, features: Data, answers: Answers, seed: int, checkpoint: Checkpoint | None
+) -> Blocks:
+    """Fit the embedding ``step`` with whatever it can use, and give the embedded rows."""
+    if isinstance(step, Projection):
+        with step._fitting(features):
+            return step._solve(features, answers.pairs, checkpoint).projected
+    if checkpoint:
+        raise ValueError("checkpoint needs an embedding that is a DLMS or a TraceRatio")
+    if hasattr(step, "_fit_labelled"):
+        if answers.known.max() < 1:
+            raise ValueError(f"embedding={type(step).__name__} needs known_labels of two kinds")
+        step._fit_labelled(features, answers.known)
+    elif not isinstance(step, str):
+        fit_unsupervised(step, features, seed)
+    embedded = apply(step, features)
+    if embedded.width > MAX_EMBEDDING:
+        raise ValueError(
+            f"the embedding has {embedded.width} columns, and the limit is {MAX_EMBEDDING}; "
+            "use the default embedding"
+        )
+    return embedded.blocks
+
+
+def compact(data: Data, rows: np.ndarray) -> Data:
+    """The given rows in a few full blocks if they are small enough, or else where they lie."""
+    if len(rows) == data.n_rows or len(rows) * data.width * data.dtype.itemsize > _COMPACT_BYTES:
+        return data.select(rows)
+    taken = data.blocks.take("sample-rows", rows)
+    return as_data(taken.reshape(-1, *data.item_shape), runner=data.runner)
 
 
 def apply(step: Any, data: Data) -> Data:

@@ -11,14 +11,18 @@ from dlms_dist.kernels.simd import LANES, largest, load, padded, splat, store, w
 _FAR = -3.0  # below any cosine
 
 
-def on_sphere(rows: np.ndarray, *, matrix: np.ndarray, centre: Any = None) -> np.ndarray:
-    """``(rows - centre) @ matrix`` with a column of ones, at unit length and in float32."""
-    if centre is not None:
-        rows = rows - centre.astype(np.result_type(rows.dtype, np.float32))
-    out = np.ones((len(rows), matrix.shape[1] + 1), np.float32)
-    out[:, :-1] = rows @ matrix.astype(rows.dtype)
+def on_sphere(rows: np.ndarray) -> np.ndarray:
+    """``rows`` with a column of ones, at unit length and in float32."""
+    out = np.ones((len(rows), rows.shape[1] + 1), np.float32)
+    out[:, :-1] = rows
     out /= np.sqrt(np.einsum("ij,ij->i", out, out))[:, None]
     return out
+
+
+def whiten(rows: np.ndarray, *, matrix: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """``on_sphere((rows - centre) @ matrix)``."""
+    real = np.result_type(rows.dtype, np.float32)
+    return on_sphere((rows - centre.astype(real)) @ matrix.astype(real))
 
 
 def nearest(

@@ -1,68 +1,55 @@
-"""Clustering embedded rows of any number: a bounded core on the driver, then every block."""
+"""Clustering any number of rows: a bounded core on the driver, and then every block."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 
 from dlms_dist.blocks.matrix import Blocks
-from dlms_dist.kernels.neighbours import on_sphere
-from dlms_dist.solvers.core import graph_core, kmeans_core
+from dlms_dist.solvers.core import Core, graph_core, kmeans_core
 from dlms_dist.solvers.extension import Verdicts, extend, most_likely, require_room
 from dlms_dist.solvers.metric import Metric, Recipe, principal_axes
 from dlms_dist.solvers.pairs import Pairs
 from dlms_dist.solvers.propagation import Answers, cautious, estimate_noise
-from dlms_dist.solvers.reach import reach
-from dlms_dist.solvers.selection import informative_rows
-from dlms_dist.solvers.tune import T
+
+#: The core of a large job has from one to four times this many rows.
+CORE_ROWS = 8000
 
 
-@dataclass(frozen=True)
-class Clusters:
-    """The map ``on_sphere(rows, whitening, centre)``, the clusters there, and how far they reach."""
+def core_size(n_rows: int, width: int, count: int) -> int:
+    """How many rows the driver clusters itself.
 
-    centre: np.ndarray
-    whitening: np.ndarray
-    count: int
-    verdicts: Verdicts
-    reach: float
+    It grows with the cost of a pass over all rows, so that neither part dwarfs the other.
+    """
+    size = max(int(np.clip(n_rows * width // 6000, CORE_ROWS, 4 * CORE_ROWS)), 12 * count)
+    return n_rows if n_rows <= 1.25 * size else size
 
 
-def core_size(count: int) -> int:
-    """The most rows that the driver clusters itself."""
-    return max(T.core, 12 * count)
-
-
-def cluster(
-    embedded: Blocks,
-    pairs: Pairs,
-    known: np.ndarray,
+def cluster_core(
+    points: np.ndarray,
+    answers: Answers,
     recipe: Recipe,
     count: int | None,
     guess: int,
     method: str,
     rng: np.random.Generator,
-) -> Clusters:
-    """``count`` clusters or, if that is None, as many as fit best; ``guess`` sizes the search."""
-    n = embedded.n_rows
-    chosen = informative_rows(n, pairs, known, core_size(guess), rng)
-    points = embedded.take("gather-core", chosen)
-    centre = points.mean(axis=0, dtype=np.float64)
-    points = points - centre.astype(np.result_type(points.dtype, np.float32))
+) -> Core:
+    """``count`` clusters of centred rows, or as many as fit best; ``guess`` sizes the search."""
     metric = Metric(points, principal_axes(points), recipe, guess)
-    answers = Answers(pairs.among(chosen, n), known[chosen])
     if method == "graph":
-        core = graph_core(metric, answers, count, guess, rng)
-    else:
-        count = count or graph_core(metric, answers, None, guess, rng).beliefs.count
-        core = kmeans_core(metric, answers, count, rng)
+        return graph_core(metric, answers, count, guess, rng)
+    count = count or graph_core(metric, answers, None, guess, rng).beliefs.count
+    return kmeans_core(metric, answers, count, rng)
+
+
+def label_all(
+    core: Core, answers: Answers, units: Callable[[], Blocks], pairs: Pairs, known: np.ndarray
+) -> Verdicts:
+    """The verdict on every row. ``units`` gives their unit rows, if the core is not all of them."""
     beliefs = core.beliefs
-    if len(chosen) == n:
-        verdicts = Verdicts(*most_likely(beliefs.values), beliefs.doubts, core.voters)
-    else:
-        require_room(embedded, pairs, beliefs.count)
-        clusters = np.append(answers.clusters_of_known(beliefs.values[:, : beliefs.count]), -1)
-        rows = embedded.map(on_sphere, matrix=core.whitening, centre=centre)
-        clamped = clusters.astype(np.int16)[known]
-        noise = cautious(estimate_noise(beliefs.doubts), beliefs.count)
-        verdicts = extend(rows, core.voters, pairs, clamped, noise)
-    return Clusters(centre, core.whitening, beliefs.count, verdicts, reach(core, rng))
+    if len(core.rows) == len(known):
+        return Verdicts(*most_likely(beliefs.values), beliefs.doubts, core.voters)
+    rows = units()
+    require_room(rows, pairs, beliefs.count)
+    clusters = np.append(answers.clusters_of_known(beliefs.values[:, : beliefs.count]), -1)
+    noise = cautious(estimate_noise(beliefs.doubts), beliefs.count)
+    return extend(rows, core.voters, pairs, clusters.astype(np.int16)[known], noise)

@@ -57,7 +57,7 @@ def first_graph(
         graph = ExactGraph(rows, int(np.clip(T.nf * n / count, T.nl, T.nn)))
     else:
         graph = LandmarkGraph(
-            rows, rows[rng.choice(n, min(n // 4, max(T.L, 8 * count)), replace=False)]
+            rows, rows[rng.choice(n, min(n // 4, max(n // T.L, 8 * count)), replace=False)]
         )
         if not metric.recipe.rounds:
             graph = graph.rebuilt(rows)

@@ -89,4 +89,4 @@ class Metric:
         spread = whitening.T * self._variances @ whitening
         dimensions = np.trace(spread) ** 2 / np.vdot(spread, spread)
         whitening *= dimensions / (T.lift * np.sqrt(np.trace(spread)))
-        return on_sphere(self.points, matrix=whitening), self._scaling @ whitening
+        return on_sphere(self.points @ whitening.astype(np.float32)), self._scaling @ whitening

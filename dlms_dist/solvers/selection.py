@@ -14,14 +14,15 @@ from dlms_dist.solvers.metric import Metric, Recipe
 from dlms_dist.solvers.pairs import Pairs
 from dlms_dist.solvers.partition import spectral_rows
 from dlms_dist.solvers.propagation import Answers, one_hot
+from dlms_dist.solvers.tune import T
 
 #: For each kind of features, the usual best comes first.
 _ISOTROPIC = Recipe(120, 0, 10, rounds=1, shrinkage=0.15)
 _WHITE = Recipe(200, 1, 100, rounds=2, shrinkage=0.2)
 _DISCRIMINANT = Recipe(120, 0, 10, keep=1, shrinkage=0.03)
 RECIPES = {
-    "patches": [Recipe(120, 0.75, 50, rounds=1), _ISOTROPIC, _DISCRIMINANT, _WHITE],
-    "rows": [Recipe(60, 0.5, 50, rounds=1), _ISOTROPIC, _DISCRIMINANT, _WHITE],
+    "patches": [Recipe(120, 0.75, 50, rounds=1), _DISCRIMINANT, _ISOTROPIC, _WHITE],
+    "rows": [Recipe(60, 0.5, 50, rounds=1), _DISCRIMINANT, _ISOTROPIC, _WHITE],
 }
 
 _FOLDS = 3
@@ -74,6 +75,7 @@ def choose(
     losses = np.concatenate(found).reshape(len(candidates), -1)
     gains = losses[0] - losses
     errors = gains.std(axis=1, ddof=1) / np.sqrt(gains.shape[1])
+    errors[1:] += T.margin
     return candidates[int(np.argmax(gains.mean(axis=1) - errors))]
 
 
