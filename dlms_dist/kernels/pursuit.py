@@ -8,8 +8,9 @@ import numpy as np
 from dlms_dist.kernels.jit import frozen, kernel
 from dlms_dist.kernels.simd import (
     LANES,
+    lane_numbers,
     largest,
-    load,
+    load_like,
     padded,
     smallest,
     splat,
@@ -21,7 +22,10 @@ from dlms_dist.kernels.simd import (
 MAX_ATOMS = 16_384
 
 _TILE_BYTES = 1 << 18
-_GROUP_BYTES = 1 << 14
+_GROUP_BYTES = 1 << 15
+#: BLAS rounds the rows at a matrix's ragged edge differently. In multiples of this it has none, so a
+#: row's code does not depend on its place.
+_BLAS_ROWS = 48
 
 
 class Codes(NamedTuple):
@@ -50,11 +54,14 @@ class Coder:
         self.n_nonzero = n_nonzero
         self.dtype = np.dtype(dtype)
         self.least_squares = method == "ols"
+        # Four vectors a step hide the arithmetic's latency, unless that is mostly padding.
+        wide = padded(self.n_atoms, 4 * LANES) <= 1.25 * self.n_atoms
+        self.lanes = 4 * LANES if wide else LANES
         # Padding atoms are zero, so they are never chosen.
-        self.columns = np.zeros((dictionary.shape[1], padded(self.n_atoms)), dtype)
+        self.columns = np.zeros((dictionary.shape[1], padded(self.n_atoms, self.lanes)), dtype)
         self.columns[:, : self.n_atoms] = dictionary.T
         self.gram = aligned((self.columns.shape[1],) * 2, dtype)
-        np.matmul(self.columns.T, self.columns, out=self.gram)
+        np.matmul(self.columns.T.copy(), self.columns, out=self.gram)
 
     def after(self, matrix: np.ndarray) -> "Coder":
         """A coder of ``rows @ matrix`` that never forms that product. Its errors mean nothing."""
@@ -66,18 +73,20 @@ class Coder:
         """Code ``rows``. A row keeps its ``previous`` atoms, refitted, where they do better."""
         n, width, size = len(rows), len(self.gram), self.dtype.itemsize
         codes = self._blank(n)
-        tile = max(1, min(n, max(256, _TILE_BYTES // (width * size))))
+        tile = padded(max(1, min(n, max(192, _TILE_BYTES // (width * size)))), _BLAS_ROWS)
         # Rows advance in groups, so that the processor overlaps their chains of dependent steps.
-        group = int(np.clip(_GROUP_BYTES // (width * size * (self.n_nonzero + 2)), 1, 8))
-        work = aligned((group, self.n_nonzero + 1, width), self.dtype)
+        group = int(np.clip(_GROUP_BYTES // (width * size * (self.n_nonzero + 1)), 1, 8))
+        work = aligned((group * (self.n_nonzero + 1) * width,), self.dtype)
         products = aligned((tile, width), self.dtype)
         eps = np.finfo(self.dtype).eps
-        fixed = frozen(self.gram), work, self.least_squares, self.dtype.type(eps)
+        fixed = frozen(self.gram), work, (0,) * self.lanes, self.least_squares, self.dtype.type(eps)
         for first in range(0, n, tile):
             span = slice(first, first + tile)
             part = frozen(rows[span], self.dtype)
             new = Codes(*(array[span] for array in codes))
-            np.matmul(part, self.columns, out=products[: len(part)])
+            spare = -len(part) % _BLAS_ROWS
+            whole = np.vstack([part, np.zeros((spare, part.shape[1]), part.dtype)]) if spare else part
+            np.matmul(whole, self.columns, out=products[: len(whole)])
             if previous is not None:
                 old = self._blank(len(part))
                 old.atoms[:] = previous[span]
@@ -104,6 +113,7 @@ def _pursue(
     products: np.ndarray,
     gram: np.ndarray,
     work: np.ndarray,
+    lanes: tuple[int, ...],
     least_squares: bool,
     eps: float,
     forced: bool,
@@ -113,60 +123,63 @@ def _pursue(
 ) -> None:
     """Choose atoms one at a time, or with ``forced`` take those in ``atoms``, and fit them.
 
-    The chosen atoms are orthonormalised implicitly. ``work[g, 2 + s]`` holds every atom's product
-    with the s-th orthonormal direction, ``work[g, 0]`` its product with the residual, and
-    ``work[g, 1]`` the squared norm of its part outside the chosen span.
+    The chosen atoms are orthonormalised implicitly. For each row of a group and each vector of
+    atoms, ``work`` has T + 1 vectors side by side: the atoms' products with the residual, the
+    squared norms of their parts outside the chosen span, and their products with each orthonormal
+    direction so far. Indices are unsigned, which spares a test for negative ones.
     """
     n, depth = atoms.shape
-    group, slots, width = work.shape
-    real = gram.dtype.type
+    width, step = len(gram), len(lanes)
+    stretch = (depth + 1) * step
+    group = len(work) // ((depth + 1) * width)
+    real, u = gram.dtype.type, np.uint64
     flat = real(100) * eps  # an atom with less than this outside the span is inside it
-    lanes = np.empty(LANES, gram.dtype)
-    for lane in range(LANES):
-        lanes[lane] = lane
     factor = np.empty((group, depth, depth), gram.dtype)  # Cholesky; reciprocals on the diagonal
     floor = np.empty(group, gram.dtype)
     chosen = np.empty(group, np.int64)
     count = np.empty(group, np.int64)
-    zero, one, flats = splat(gram, 0), splat(gram, 1), splat(gram, flat)
-    stride, beyond = splat(gram, LANES), splat(gram, width - 1)
+    numbers = lane_numbers(gram, lanes)
+    zero, one, flats = splat(numbers, 0), splat(numbers, 1), splat(numbers, flat)
+    stride, beyond = splat(numbers, step), splat(numbers, width - 1)
 
     for first in range(0, n, group):
         size = min(group, n - first)
         for g in range(size):
-            i, base = first + g, g * slots * width
+            i, place = u(first + g), g * (depth + 1) * width
             energy = real(0)
             for column in range(rows.shape[1]):
                 energy += rows[i, column] * rows[i, column]
             errors[i] = energy
             floor[g] = energy * (real(16) * eps) ** 2
             count[g] = 0
-            top, at, index = zero, zero, load(lanes, 0)
-            for a in range(0, width, LANES):
-                product = load(products, i * width + a)
-                store(work, base + a, product)
-                store(work, base + width + a, one)
+            top, at, index = zero, zero, numbers
+            for a in range(0, width, step):
+                product = load_like(products, (first + g) * width + a, numbers)
+                store(work, place, product)
+                store(work, place + step, one)
                 score = product * product
                 at = where_greater(score, top, index, at)
                 top = where_greater(score, top, score, top)
-                index = index + stride
-            chosen[g] = int(smallest(where_greater(splat(gram, largest(top)), top, beyond, at)))
+                index, place = index + stride, place + stretch
+            best = splat(numbers, largest(top))
+            chosen[g] = int(smallest(where_greater(best, top, beyond, at)))
 
         for t in range(depth):
             for g in range(size):
-                i, base = first + g, g * slots * width
+                i, place = u(first + g), g * (depth + 1) * width
                 j = np.int64(atoms[i, t]) if forced else chosen[g]
                 if count[g] < t or j < 0:
                     continue
-                outside = gram[j, j]
+                own = u(place + (j & -step) * (depth + 1) + (j & (step - 1)))
+                outside = real(1)
                 for s in range(t):
-                    along = work[g, 2 + s, j]
+                    along = work[own + u((2 + s) * step)]
                     factor[g, t, s] = along
                     outside -= along * along
                 if not outside > flat:
                     continue
                 scale = real(1) / np.sqrt(outside)
-                gain = work[g, 0, j] * scale
+                gain = work[own] * scale
                 if not (forced or gain * gain > floor[g]):
                     continue
                 factor[g, t, t] = scale
@@ -177,36 +190,39 @@ def _pursue(
                 if t == depth - 1:
                     continue
 
-                scales, gains = splat(gram, scale), splat(gram, gain)
-                top, at, index = zero, zero, load(lanes, 0)
-                for a in range(0, width, LANES):
-                    direction = load(gram, j * width + a)
+                scales, gains = splat(numbers, scale), splat(numbers, gain)
+                top, at, base = zero, zero, place
+                for ahead in range(0, width, step):
+                    # Back and forth, so that a step starts with what the last left in the cache.
+                    a = ahead if t % 2 else width - step - ahead
+                    place, index = base + a * (depth + 1), numbers + splat(numbers, a)
+                    direction = load_like(gram, j * width + a, numbers)
                     for s in range(t):
-                        earlier = load(work, base + (2 + s) * width + a)
-                        direction = direction - splat(gram, factor[g, t, s]) * earlier
+                        earlier = load_like(work, place + (2 + s) * step, numbers)
+                        direction = direction - splat(numbers, factor[g, t, s]) * earlier
                     direction = direction * scales
-                    store(work, base + (2 + t) * width + a, direction)
-                    product = load(work, base + a) - gains * direction
-                    store(work, base + a, product)
+                    store(work, place + (2 + t) * step, direction)
+                    product = load_like(work, place, numbers) - gains * direction
+                    store(work, place, product)
                     score = product * product
                     if least_squares:
-                        left = load(work, base + width + a) - direction * direction
-                        store(work, base + width + a, left)
+                        left = load_like(work, place + step, numbers) - direction * direction
+                        store(work, place + step, left)
                         score = where_greater(left, flats, score / left, zero)
                     at = where_greater(score, top, index, at)
                     top = where_greater(score, top, score, top)
-                    index = index + stride
-                chosen[g] = int(smallest(where_greater(splat(gram, largest(top)), top, beyond, at)))
+                best = splat(numbers, largest(top))
+                chosen[g] = int(smallest(where_greater(best, top, beyond, at)))
 
         for g in range(size):
-            i = first + g
-            for t in range(count[g] - 1, -1, -1):
-                value = values[i, t] * factor[g, t, t]
-                values[i, t] = value
-                for s in range(t):
-                    values[i, s] -= factor[g, t, s] * value
-            for t in range(count[g], depth):
-                atoms[i, t] = -1
-                values[i, t] = 0
-            if errors[i] < 0:
-                errors[i] = 0
+            i = u(first + g)
+            for back in range(count[g]):
+                last = u(count[g] - 1 - back)
+                value = values[i, last] * factor[g, last, last]
+                values[i, last] = value
+                for before in range(last):
+                    values[i, before] -= factor[g, last, before] * value
+            for unused in range(u(count[g]), u(depth)):
+                atoms[i, unused] = -1
+                values[i, unused] = 0
+            errors[i] = max(errors[i], real(0))

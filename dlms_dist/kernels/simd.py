@@ -1,4 +1,4 @@
-"""Sixteen floats as one Numba value.
+"""Sixteen floats, or a multiple of that, as one Numba value.
 
 LLVM's loop vectoriser leaves loops of under a hundred atoms mostly scalar and does not vectorise
 an arg-max. These operations state the vectors outright; LLVM maps them onto whatever registers the
@@ -21,62 +21,80 @@ _INT = ir.IntType(32)
 
 
 class Vector(types.Type):
-    """``LANES`` values of one float type."""
+    """``lanes`` values of one float type."""
 
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Vector({dtype})")
+    def __init__(self, dtype: Any, lanes: int = LANES) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, LANES))
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def padded(size: int) -> int:
+def padded(size: int, lanes: int = LANES) -> int:
     """``size`` rounded up to whole vectors."""
-    return -(-size // LANES) * LANES
+    return -(-size // lanes) * lanes
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Vector) -> Any:
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    vector = context.get_value_type(Vector(signature.args[0].dtype))
-    return builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer())
+    pointer = context.get_value_type(vector).as_pointer()
+    return builder.bitcast(builder.gep(data, [args[1]]), pointer)
+
+
+def _load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.load(_address(context, builder, signature, args, signature.return_type), align=4)
 
 
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
     """``array.flat[offset : offset + LANES]``."""
+    return Vector(array.dtype)(array, types.intp), _load
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args), align=4)
 
-    return Vector(array.dtype)(array, types.intp), build
+@intrinsic
+def load_like(_: Any, array: Any, offset: Any, like: Any) -> Any:
+    """``load``, with as many lanes as the vector ``like``."""
+    return like(array, types.intp, like), _load
 
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
-    """``array.flat[offset : offset + LANES] = value``."""
+    """Write the lanes of ``value`` from ``array.flat[offset]`` on."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _address(context, builder, signature, args), align=4)
+        builder.store(args[2], _address(context, builder, signature, args, value), align=4)
         return context.get_dummy_value()
 
-    return types.none(array, types.intp, Vector(array.dtype)), build
+    return types.none(array, types.intp, Vector(array.dtype, value.lanes)), build
 
 
 @intrinsic
 def splat(_: Any, like: Any, value: Any) -> Any:
-    """``value`` in every lane, in the float type of the array ``like``."""
+    """``value`` in every lane, in the float type of ``like``, an array or a vector."""
+    vector = like if isinstance(like, Vector) else Vector(like.dtype)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        empty = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
+        empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
         first = builder.insert_element(empty, args[1], _INT(0))
-        return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT, LANES), None))
+        return builder.shuffle_vector(first, empty, ir.VectorType(_INT, vector.lanes)(None))
 
-    return Vector(like.dtype)(like, like.dtype), build
+    return vector(like, like.dtype), build
+
+
+@intrinsic
+def lane_numbers(_: Any, like: Any, lanes: Any) -> Any:
+    """0, 1, 2 and so on, one for each item of the tuple ``lanes``, whose length Numba knows."""
+    vector = Vector(like.dtype, len(lanes))
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.get_value_type(vector)([float(lane) for lane in range(vector.lanes)])
+
+    return vector(like, lanes), build
 
 
 @intrinsic
@@ -91,7 +109,7 @@ def where_greater(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> A
 
 def _call(builder: Any, name: str, vector: Vector, result: Any, args: Any) -> Any:
     kind = ir.FunctionType(result, [arg.type for arg in args])
-    full_name = f"llvm.{name}.v{LANES}f{vector.dtype.bitwidth}"
+    full_name = f"llvm.{name}.v{vector.lanes}f{vector.dtype.bitwidth}"
     function = cgutils.get_or_insert_function(builder.module, kind, full_name)
     return builder.call(function, args, fastmath=("nnan", "nsz", "reassoc"))
 
