@@ -12,9 +12,8 @@ from dlms_dist.solvers.core import first_graph
 from dlms_dist.solvers.metric import Metric, Recipe, principal_axes
 from dlms_dist.solvers.pairs import Pairs
 from dlms_dist.solvers.partition import Search
-from dlms_dist.solvers.propagation import Answers
+from dlms_dist.solvers.propagation import FIRST_NOISE, Answers
 from dlms_dist.solvers.selection import RECIPES, Candidate, choose, informative_rows
-from dlms_dist.solvers.tune import T
 
 #: Beyond this the metric is learned again from so many labels that its start matters little.
 _LARGE_ROWS = 10_000
@@ -26,7 +25,10 @@ def choose_features(
     """The fitted features, the metric's recipe, and ``count`` or a first guess at it."""
     rng = np.random.default_rng(seed)
     large = data.n_rows > max(_LARGE_ROWS, 50 * (count or 0))
-    size = min(max(T.sel2 if large else T.sel, 10 * (count or 0)), max(256, 2 * SAMPLE_ELEMENTS // data.width))
+    size = min(
+        max(1200 if large else 2500, 10 * (count or 0)),
+        max(256, 2 * SAMPLE_ELEMENTS // data.width),
+    )
     rows = informative_rows(data.n_rows, pairs, known, size, rng)
     some = local(data.blocks.take("sample-rows", rows).reshape(-1, *data.item_shape))
     pairs = pairs.among(rows, data.n_rows)
@@ -71,5 +73,8 @@ def _principal_rows(data: Data, width: int, rng: np.random.Generator) -> np.ndar
 def _guess_count(metric: Metric, pairs: Pairs, known: np.ndarray, rng: np.random.Generator) -> int:
     graph = first_graph(metric, pairs, np.ones(len(pairs)), 1, rng)[0]
     return max(
-        2, Search(graph, Answers(pairs, known), None, np.ones(len(pairs)), T.eps0).rough_count(rng)
+        2,
+        Search(graph, Answers(pairs, known), None, np.ones(len(pairs)), FIRST_NOISE).rough_count(
+            rng
+        ),
     )

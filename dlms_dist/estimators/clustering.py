@@ -50,7 +50,8 @@ class ConstrainedClustering(
         they are. Another library's transformer is fitted on a sample of up to 20,000 rows.
     embedding : estimator or "passthrough", optional
         By default a ``DLMS``, fitted on the core: all rows up to 10,000, and otherwise 8,000 to
-        32,000 that hold many pairs. One that is given is fitted on all rows. ``DCA`` and ``DUCA`` need ``known_labels``.
+        32,000 that hold many pairs. One that is given is fitted on all rows.
+        ``DCA`` and ``DUCA`` need ``known_labels``.
     method : {"graph", "kmeans"}
         Cut a neighbour graph, or run pairwise-constrained k-means.
     checkpoint : path or URL, optional
@@ -76,6 +77,9 @@ class ConstrainedClustering(
     doubts_ : ndarray of shape (q,)
         Those chances.
     """
+
+    labels_: np.ndarray
+    numbers_: np.ndarray
 
     def __init__(
         self,
@@ -128,7 +132,7 @@ class ConstrainedClustering(
             rng = np.random.default_rng(seed)
             pairs = with_known(given, known, rng)
             if core_size(data.n_rows, data.width, count or 0) < data.n_rows:
-                extension.require_room(data.blocks, pairs, count or 1)
+                extension.require_room(data.blocks, pairs, count or 1, count or 1)
             self.features_, recipe, guess = choose_features(
                 self.features, data, pairs, known, count, seed
             )
@@ -197,11 +201,17 @@ class ConstrainedClustering(
         return float(silhouette_score(units, labels, metric="cosine"))
 
     def suggest_pairs(
-        self, X: Any, *, n_pairs: int = 100, must_link: Any = None, cannot_link: Any = None
+        self,
+        X: Any,
+        *,
+        n_pairs: int = 100,
+        must_link: Any = None,
+        cannot_link: Any = None,
+        known_labels: Any = None,
     ) -> np.ndarray:
         """The pairs most worth asking about next, of shape (n_pairs, 2), the best first.
 
-        X is the data that the model was fitted on, and the pairs are the answers so far. No
+        X is the data that the model was fitted on, and the rest are the answers so far. No
         suggestion has an answer that those give or imply, so a tiny X may yield fewer.
         """
         data = self._new_data(X)
@@ -214,11 +224,19 @@ class ConstrainedClustering(
             )
         pairs = check_pairs(must_link, cannot_link, data.n_rows)
         rng = np.random.default_rng([self._seed(), len(pairs)])
+        known = number_known(known_labels, data.n_rows, "known_labels")[1]
         labels = np.argsort(self.numbers_)[np.searchsorted(np.sort(self.numbers_), self.labels_)]
         rows = questions.candidate_rows(self.confidence_, n_pairs, rng)
         units = self._units(data.select(rows)).gather("embed")
         return questions.choose_questions(
-            rows, units, labels, self.confidence_, pairs, n_pairs, rng
+            rows,
+            units,
+            labels,
+            self.confidence_,
+            with_known(pairs, known, rng),
+            known,
+            n_pairs,
+            rng,
         )
 
     def renumber(self, previous: Any) -> Self:

@@ -5,12 +5,15 @@ import numpy as np
 from dlms_dist.kernels.jit import frozen, kernel
 from dlms_dist.kernels.simd import LANES, load, splat, sqrt, store, total, where_greater
 
-#: The neighbours' vote counts with this power. A little above 1, clusters firm up without freezing.
-SHARPNESS = 1.25
+#: A wrong "different" is rarely noticed, so each keeps this doubt however clean the answers seem.
+_LEAST_DOUBT = 0.01
 
 
 def evidence(votes: np.ndarray, prior: np.ndarray, floor: float) -> np.ndarray:
-    """``(votes + floor) ** SHARPNESS * prior``, with each row scaled to sum to 1."""
+    """``(votes + floor) ** 1.25 * prior``, with each row scaled to sum to 1.
+
+    With a power a little above 1, clusters firm up without freezing.
+    """
     out = np.empty(votes.shape, np.float32)
     _evidence(frozen(votes), frozen(prior, np.float32), np.float32(floor), out)
     return out
@@ -60,8 +63,7 @@ def _send(
             cavity = load(beliefs, senders[link] * width + a) / load(received, link * width + a)
             store(out, link * width + a, cavity)
             mass = mass + cavity
-        # A wrong "different" is rarely noticed, so it keeps some doubt however clean the answers.
-        apart = noise if same[link] else one - max(noise, np.float32(0.01))
+        apart = noise if same[link] else one - np.float32(max(noise, _LEAST_DOUBT))
         slope = splat(out, (one - apart - apart) / total(mass))
         for a in range(0, width, LANES):
             store(out, link * width + a, splat(out, apart) + slope * load(out, link * width + a))
@@ -87,7 +89,7 @@ def doubt(
     beliefs: np.ndarray, rows: np.ndarray, received: np.ndarray, same: np.ndarray, noise: float
 ) -> np.ndarray:
     """The chance that each answer is wrong, from one end's belief and the message it received."""
-    apart = np.where(same, noise, 1 - max(noise, 0.01)).astype(np.float32)[:, None]
+    apart = np.where(same, noise, 1 - max(noise, _LEAST_DOUBT)).astype(np.float32)[:, None]
     partner = np.clip((received - apart) / (1 - 2 * apart), 0, 1)
     together = np.einsum("ij,ij->i", beliefs[rows], partner * (1 - apart) / received)
     return np.clip(np.where(same, 1 - together, together), 0, 1)

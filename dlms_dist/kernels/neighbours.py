@@ -30,7 +30,7 @@ def nearest(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each row, its ``count`` anchors of highest product, best first, and those products.
 
-    If the rows are themselves anchors, ``first`` is the number of the first, and no row gets itself.
+    If the rows are themselves anchors, ``first`` is the first one's number; no row gets itself.
     """
     size = len(anchors)
     columns = np.zeros((anchors.shape[1], padded(size)), np.float32)

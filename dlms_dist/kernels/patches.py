@@ -92,11 +92,11 @@ def _extract(planes: np.ndarray, patches: np.ndarray) -> None:
             scales[at] = np.float32(1) / np.sqrt(scales[at] + floor) if textured else np.float32(0)
         for y in range(height):
             for x in range(width):
-                at, patch = np.uint64(y * wide + x), np.uint64((image * height + y) * width + x)
-                mean, scale = means[at], scales[at]
+                corner, patch = np.uint64(y * wide + x), np.uint64((image * height + y) * width + x)
+                mean, scale = means[corner], scales[corner]
                 for c in range(channels):
                     for dy in range(SIDE):
-                        source = at + np.uint64(dy * wide)
+                        source = corner + np.uint64(dy * wide)
                         target = np.uint64((c * SIDE + dy) * SIDE)
                         for dx in range(SIDE):
                             value = edged[c, source + np.uint64(dx)]

@@ -23,8 +23,8 @@ MAX_ATOMS = 16_384
 
 _TILE_BYTES = 1 << 18
 _GROUP_BYTES = 1 << 15
-#: BLAS rounds the rows at a matrix's ragged edge differently. In multiples of this it has none, so a
-#: row's code does not depend on its place.
+#: BLAS rounds the rows at a matrix's ragged edge differently. In multiples of this it has none, so
+#: a row's code does not depend on its place.
 _BLAS_ROWS = 48
 
 
@@ -85,7 +85,9 @@ class Coder:
             part = frozen(rows[span], self.dtype)
             new = Codes(*(array[span] for array in codes))
             spare = -len(part) % _BLAS_ROWS
-            whole = np.vstack([part, np.zeros((spare, part.shape[1]), part.dtype)]) if spare else part
+            whole = (
+                np.vstack([part, np.zeros((spare, part.shape[1]), part.dtype)]) if spare else part
+            )
             np.matmul(whole, self.columns, out=products[: len(whole)])
             if previous is not None:
                 old = self._blank(len(part))

@@ -49,7 +49,7 @@ def label_all(
     if len(core.rows) == len(known):
         return Verdicts(*most_likely(beliefs.values), beliefs.doubts, core.voters)
     rows = units()
-    require_room(rows, pairs, beliefs.count)
+    require_room(rows, pairs, beliefs.count, len(core.voters.anchors))
     clusters = np.append(answers.clusters_of_known(beliefs.values[:, : beliefs.count]), -1)
     noise = cautious(estimate_noise(beliefs.doubts), beliefs.count)
     return extend(rows, core.voters, pairs, clusters.astype(np.int16)[known], noise)

@@ -4,16 +4,31 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dlms_dist.kernels.dense import unit_rows
+from dlms_dist.kernels.dense import gram, unit_rows
 from dlms_dist.kernels.neighbours import widen
-from dlms_dist.solvers.graph import ExactGraph, Graph, LandmarkGraph, in_parallel
+from dlms_dist.solvers.graph import NEIGHBOURS, ExactGraph, Graph, LandmarkGraph, in_parallel
 from dlms_dist.solvers.kmeans import centres_of, kmeans
 from dlms_dist.solvers.metric import Metric
 from dlms_dist.solvers.pairs import Pairs
-from dlms_dist.solvers.partition import Search
-from dlms_dist.solvers.propagation import Answers, Beliefs, estimate_noise, one_hot, propagate
-from dlms_dist.solvers.tune import T
+from dlms_dist.solvers.partition import BROKEN_PAIR, Search
+from dlms_dist.solvers.propagation import (
+    FIRST_NOISE,
+    Answers,
+    Beliefs,
+    estimate_noise,
+    one_hot,
+    propagate,
+)
 from dlms_dist.solvers.voters import AnchorVoters, CentreVoters, Voters
+
+#: Up to this many rows, or fifty for each cluster, every row is an anchor.
+EXACT_ROWS = 4000
+
+_RELEARNINGS = 2
+#: The share of "different" pairs that may have been answered "same", before there is an estimate.
+_SLIPS = 0.03
+#: In k-means, a row at the usual distance from a centre is exp(6) times less likely than one on it.
+_CONCENTRATION = 6
 
 
 @dataclass(frozen=True)
@@ -38,10 +53,10 @@ def first_trust(metric: Metric, pairs: Pairs, count: int, rng: np.random.Generat
     def cosines(links: np.ndarray) -> np.ndarray:
         return np.einsum("ij,ij->i", rows[links[:, 0]], rows[links[:, 1]])
 
-    share = max(0.5, 1 - T.near / count)
+    share = max(0.5, 1 - 2 / count)
     limit = np.quantile(cosines(rng.integers(len(rows), size=(4000, 2))), share)
     far = np.flatnonzero(cosines(pairs.must) < limit)
-    trust[far] = max(0.02, 1 - T.slip * len(pairs.cannot) * share / max(1, len(far)))
+    trust[far] = max(0.02, 1 - _SLIPS * len(pairs.cannot) * share / max(1, len(far)))
     return trust
 
 
@@ -53,21 +68,17 @@ def first_graph(
     weight, must = metric.pair_term(pairs.must, trust[: len(pairs.must)])
     rows, whitening = metric.whitened((weight, must))
     graph: Graph
-    if n <= max(T.exact, 50 * count):
-        graph = ExactGraph(rows, int(np.clip(T.nf * n / count, T.nl, T.nn)))
+    if n <= max(EXACT_ROWS, 50 * count):
+        # In a small cluster, a row's tenth neighbour is already a stranger.
+        graph = ExactGraph(rows, int(np.clip(0.6 * n / count, 5, NEIGHBOURS)))
     else:
-        graph = LandmarkGraph(
-            rows, rows[rng.choice(n, min(n // 4, max(n // T.L, 8 * count)), replace=False)]
-        )
+        graph = LandmarkGraph(rows, rows[rng.choice(n, n // 4, replace=False)])
         if not metric.recipe.rounds:
             graph = graph.rebuilt(rows)
+    learned, share = 1 - metric.recipe.shrinkage, m / (2 * m + 100)
     for _ in range(metric.recipe.rounds):
-        share = m / (2 * m + 100)
         edges = graph.scatter(metric.points)
-        rows, whitening = metric.whitened(
-            ((1 - metric.recipe.shrinkage) * share, must),
-            ((1 - metric.recipe.shrinkage) * (1 - share), edges),
-        )
+        rows, whitening = metric.whitened((learned * share, must), (learned * (1 - share), edges))
         graph = graph.rebuilt(rows)
     return graph, whitening
 
@@ -76,31 +87,27 @@ def graph_core(
     metric: Metric, answers: Answers, count: int | None, guess: int, rng: np.random.Generator
 ) -> Core:
     """Cluster, learn the metric and the trust in each answer from the result, and cluster again."""
-    trust, noise = first_trust(metric, answers.pairs, guess, rng), T.eps0
+    trust, noise = first_trust(metric, answers.pairs, guess, rng), FIRST_NOISE
     graph, whitening = first_graph(metric, answers.pairs, trust, guess, rng)
-    beliefs = Search(graph, answers, count, trust, noise).run(T.ns, T.nm, rng)
-    if isinstance(graph, LandmarkGraph) and not metric.recipe.keep and T.big:
-        # With this many rows the clusters' scatter is well measured, and little need be kept.
-        metric = metric.following(
-            replace(metric.recipe, keep=max(2, T.big / guess), shrinkage=0.03)
-        )
-    wl = 1 if metric.recipe.keep else T.wl
-    for _ in range(T.outer):
-        before = beliefs.labels
+    beliefs = Search(graph, answers, count, trust, noise).run(4, 6, rng)
+    tries = 2
+    if isinstance(graph, LandmarkGraph):
+        # So many labels measure the clusters' scatter well, and leave few axes worth keeping.
+        keep = metric.recipe.keep or max(2, 23 / guess)
+        metric, tries = metric.following(replace(metric.recipe, keep=keep, shrinkage=0.03)), 0
+    learned, share = 1 - metric.recipe.shrinkage, 1 if metric.recipe.keep else 0.7
+    for _ in range(_RELEARNINGS):
+        before, values = beliefs.labels, beliefs.values
         trust, noise = 1 - beliefs.doubts, estimate_noise(beliefs.doubts)
-        values = beliefs.values
         means = values.T @ metric.points / (values.sum(axis=0)[:, None] + 1e-6)
-        offsets = metric.points - values @ means
-        rows, whitening = metric.whitened(
-            ((1 - metric.recipe.shrinkage) * wl, offsets.T @ offsets),
-            ((1 - metric.recipe.shrinkage) * (1 - wl), graph.scatter(metric.points)),
-        )
+        terms = [(learned * share, gram(metric.points - values @ means))]
+        if share < 1:
+            terms.append((learned * (1 - share), graph.scatter(metric.points)))
+        rows, whitening = metric.whitened(*terms)
         graph = graph.rebuilt(rows)
-        beliefs = Search(graph, answers, count, trust, noise).run(T.ns2, T.nm2, rng, beliefs)
-        if (
-            np.mean(before != beliefs.labels) < 0.005
-            and estimate_noise(beliefs.doubts) < 1.5 * noise
-        ):
+        beliefs = Search(graph, answers, count, trust, noise).run(tries, tries, rng, beliefs)
+        settled = np.mean(before != beliefs.labels) < 0.005
+        if settled and estimate_noise(beliefs.doubts) < 1.5 * noise:
             break
     beliefs = _without_gaps(beliefs, fill=count is not None)
     values = beliefs.values[:, : beliefs.count]
@@ -117,19 +124,21 @@ def kmeans_core(metric: Metric, answers: Answers, count: int, rng: np.random.Gen
     def fit(labels: np.ndarray, noise: float) -> tuple[float, Beliefs, CentreVoters]:
         centres = centres_of(rows, labels, count)
         spread = 1 - np.einsum("ij,ij->i", rows, centres[labels]).mean()
-        voters = CentreVoters(centres, T.conc / max(float(spread), 1e-4))
+        voters = CentreVoters(centres, _CONCENTRATION / max(float(spread), 1e-4))
 
         def from_centres(values: np.ndarray) -> np.ndarray:
             return voters.updated(voters.tally(rows, values)).evidence(rows)
 
-        found = propagate(from_centres, answers, voters.evidence(rows), count, noise, T.sweeps)
+        found = propagate(from_centres, answers, voters.evidence(rows), count, noise)
         tally = voters.tally(rows, one_hot(found.labels, count))
         spread = max(1 - np.linalg.norm(tally, axis=1).sum() / len(rows), 1e-4)
-        cost = T.conc * len(rows) * np.log(spread) + T.pen * answers.broken(found.labels)
+        cost = _CONCENTRATION * len(rows) * np.log(spread) + BROKEN_PAIR * answers.broken(
+            found.labels
+        )
         return cost, found, voters.updated(tally)
 
     starts = in_parallel(
-        "start-labels", lambda own: fit(kmeans(rows, count, own), T.eps0), rng.spawn(8)
+        "start-labels", lambda own: fit(kmeans(rows, count, own), FIRST_NOISE), rng.spawn(8)
     )
     best = min(starts, key=lambda start: start[0])[1]
     _, beliefs, voters = fit(best.labels, estimate_noise(best.doubts))

@@ -16,8 +16,10 @@ from dlms_dist.kernels import beliefs as kernels
 from dlms_dist.kernels.jit import frozen
 from dlms_dist.kernels.simd import padded
 from dlms_dist.solvers.pairs import Pairs
-from dlms_dist.solvers.tune import T
 from dlms_dist.solvers.voters import Voters
+
+#: Messages have reached as far as they matter by then, and more sweeps only blur the voters.
+_SWEEPS = 4
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,11 @@ class Verdicts:
     voters: Voters
 
 
-def require_room(rows: Blocks, pairs: Pairs, count: int) -> None:
+def require_room(rows: Blocks, pairs: Pairs, count: int, anchors: int) -> None:
     """Refuse a job whose messages do not fit in a task."""
     links = np.bincount(np.searchsorted(rows.edges, pairs.links.ravel(), side="right"), minlength=1)
     require_memory(
-        4.0 * padded(count) * (5 * links.max() + 3 * np.diff(rows.edges).max()),
+        4.0 * padded(count) * (5 * links.max() + 3 * np.diff(rows.edges).max() + 10 * anchors),
         rows.runner.task_memory,
         f"each task of passing messages about {count} clusters along {len(pairs):,} pairs",
         "give each thread more memory",
@@ -50,7 +52,7 @@ def extend(
     route = Exchange(rows, np.concatenate([links, links[:, ::-1]]))
     fixed = (rows.split(clamped), route.own, route.split(np.concatenate([same, same])))
     state, tally = places.scan("propagate-beliefs", _sweep, *fixed, voters=voters, noise=noise)
-    for _ in range(T.ext):
+    for _ in range(_SWEEPS):
         voters = voters.updated(tally)
         partners = route.partners(state.map(_beliefs))
         state, tally = places.scan(
@@ -68,7 +70,7 @@ def most_likely(beliefs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def judge(rows: np.ndarray, *, voters: Voters, numbers: np.ndarray, reach: float) -> tuple:
-    """For new unit rows: cluster numbers, -1 where no anchor is within ``reach``, and confidence."""
+    """New unit rows' cluster numbers, -1 where no anchor is within ``reach``, and confidence."""
     location, closest = voters.locate(rows)
     labels, confidence = most_likely(voters.evidence(location))
     fits = closest >= reach

@@ -164,7 +164,7 @@ class LandmarkGraph(Graph):
 def _leading_vectors(weights: Any, count: int, rng: np.random.Generator) -> np.ndarray:
     """Subspace iteration with Chebyshev filters, on ``weights`` normalised by degree.
 
-    Separate components give many equal eigenvalues, which Lanczos finds slowly and a block does not.
+    Separate components give many equal eigenvalues, which a block finds faster than Lanczos.
     Adding to the degrees keeps a small loose group from claiming an eigenvector.
     """
     degrees = abs(weights).sum(axis=1)

@@ -7,7 +7,6 @@ import numpy as np
 
 from dlms_dist.kernels.neighbours import on_sphere
 from dlms_dist.solvers.subspace import descending
-from dlms_dist.solvers.tune import T
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,8 @@ class Metric:
         size = self.points.shape[1]
         mix = np.eye(size)
         for share, scatter in terms:
-            if (trace := np.trace(scatter)) > 1e-12:
+            # Between duplicate rows there is only rounding error, which has no shape to learn.
+            if (trace := np.trace(scatter)) > 1e-6 * len(self.points) * self._variances.sum():
                 mix += share * ((scatter + scatter.T) * (size / 2 / trace) - np.eye(size))
         whitening = np.linalg.inv(np.linalg.cholesky(mix)).T
         if 0 < (keep := round(self.recipe.keep * self._count)) < size:
@@ -88,5 +88,5 @@ class Metric:
         # ``on_sphere`` adds an axis that keeps it; the scale sets how much that axis weighs.
         spread = whitening.T * self._variances @ whitening
         dimensions = np.trace(spread) ** 2 / np.vdot(spread, spread)
-        whitening *= dimensions / (T.lift * np.sqrt(np.trace(spread)))
+        whitening *= dimensions / (3 * np.sqrt(np.trace(spread)))
         return on_sphere(self.points @ whitening.astype(np.float32)), self._scaling @ whitening

@@ -26,7 +26,17 @@ from dlms_dist.solvers.propagation import (
     unevenness,
     vote_floor,
 )
-from dlms_dist.solvers.tune import T
+
+#: What the score charges for a broken pair, in nats.
+BROKEN_PAIR = 3
+
+#: The score's weights for compact clusters, and for equal sizes while sizes are nearly equal.
+_COMPACTNESS = 2
+_EVENNESS = 1.5
+#: Without a count, each halving of the clusters earns this times log 2 a row. More cuts up rings.
+_FINENESS = 0.2
+#: The most cells that the first guess at the count starts from.
+_CELLS = 400
 
 
 def spectral_rows(
@@ -38,7 +48,7 @@ def spectral_rows(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Eigenvectors of the graph, with must-links that attract and cannot-links that repel."""
-    weights = trust * np.where(answers.same, T.mw, -T.cw / max(2, count - 1))
+    weights = trust * np.where(answers.same, 1.5, -1 / max(2, count - 1))
     return graph.spectrum(adjacency(answers.links, weights, len(graph.rows)), width, rng)
 
 
@@ -84,12 +94,12 @@ class Search:
         own = self.graph.spread(one_hot(labels, count))[np.arange(n), labels]
         shares = sizes[labels] / n
         value = np.log(0.05 * shares + own).sum(dtype=np.float64)
-        value -= T.pen * self.answers.broken(labels)
+        value -= BROKEN_PAIR * self.answers.broken(labels)
         if self.count is None:
-            return value - T.fine * np.log(shares).sum()
+            return value - _FINENESS * np.log(shares).sum()
         sums = multiply(membership(labels, count), self.graph.rows)
-        value += T.cmp * np.linalg.norm(sums, axis=1).sum(dtype=np.float64)
-        return value - T.bal * n * EVEN * np.log1p(unevenness(sizes) / EVEN)
+        value += _COMPACTNESS * np.linalg.norm(sums, axis=1).sum(dtype=np.float64)
+        return value - _EVENNESS * n * EVEN * np.log1p(unevenness(sizes) / EVEN)
 
     def halve(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Cut every cluster in two at once, by the sign of its own Fiedler vector."""
@@ -113,17 +123,17 @@ class Search:
         """How many clusters remain when a much finer partition is merged for as long as it pays."""
         rows = self.graph.rows
         smooth = unit_rows(self.graph.spread(self.graph.spread(rows)))
-        cells = kmeans(smooth, max(1, min(len(rows) // 4, T.cells)), rng, 3)
+        cells = kmeans(smooth, max(1, min(len(rows) // 4, _CELLS)), rng, 3)
         return int(self._merge(cells, 0).max()) + 1
 
     def _start(
         self, vectors: np.ndarray, count: int, job: tuple[int, np.random.Generator]
     ) -> tuple[float, Beliefs]:
         number, rng = job
-        finer = T.starts[number % len(T.starts)] * (1 if self.count else 2)
+        finer = (1, 2, 1, 3)[number % 4] * (1 if self.count else 2)
         width = int(count * (1 + 0.25 * (finer - 1) + 0.3 * rng.random()))
         cells = kmeans(unit_rows(vectors[:, :width]), min(int(count * finer), len(vectors)), rng)
-        return self._refine(self._merge(cells, T.kap0))
+        return self._refine(self._merge(cells, 0.5))
 
     def _move(
         self, pool: list[Beliefs], job: tuple[int, np.random.Generator]
@@ -141,7 +151,7 @@ class Search:
             cells = self.halve(smoothed(best), rng)
         if number % 2:
             cells = self.halve(cells, rng)
-        even = T.bal * balance(np.bincount(best.labels, minlength=best.count))
+        even = _EVENNESS * balance(np.bincount(best.labels, minlength=best.count))
         return self._refine(self._merge(cells, even * rng.uniform(0.3, 1.3)))
 
     def _merge(self, cells: np.ndarray, evenness: float) -> np.ndarray:
@@ -149,15 +159,15 @@ class Search:
         members = membership(cells, size)
         flows = multiply(members, self.graph.spread(one_hot(cells, size)))[:, :size]
         votes = np.zeros((size, size))
-        weights = self.trust * np.where(self.answers.same, T.pm, -T.pc)
+        weights = self.trust * np.where(self.answers.same, BROKEN_PAIR + 1, -BROKEN_PAIR)
         np.add.at(votes, tuple(cells[self.answers.links.T]), weights)
         sums = multiply(members, self.graph.rows).astype(np.float64)
         groups = merge(
             np.bincount(cells).astype(np.float64),
             flows.astype(np.float64),
             votes,
-            sums @ sums.T * (T.cmp**2 if self.count else 0),
-            float(evenness if self.count else T.fine),
+            sums @ sums.T * (_COMPACTNESS**2 if self.count else 0),
+            float(evenness if self.count else _FINENESS),
             self.count or max(1, self.answers.known.max() + 1),
             self.count is None,
         )
@@ -172,7 +182,7 @@ class Search:
             prior = size_prior((np.ones(len(values), np.float32) @ values)[:count])
             return evidence(self.graph.spread(values), prior, vote_floor(count))
 
-        found = propagate(from_neighbours, self.answers, start, count, self.noise, T.sweeps)
+        found = propagate(from_neighbours, self.answers, start, count, self.noise)
         return self.score(found.labels, count), found
 
 

@@ -15,10 +15,13 @@ from dlms_dist.kernels.jit import frozen
 from dlms_dist.kernels.neighbours import widen
 from dlms_dist.kernels.simd import padded
 from dlms_dist.solvers.pairs import Pairs
-from dlms_dist.solvers.tune import T
 
 #: The unevenness at which the pull toward equal sizes has fallen by half: sizes within about 25%.
 EVEN = 0.03
+#: The share of wrong answers before there is an estimate. Starting lower, the estimate stays low.
+FIRST_NOISE = 0.01
+
+_SWEEPS = 30
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Answers:
     def broken(self, labels: np.ndarray) -> int:
         """How many pairs ``labels`` contradict."""
         first, second = self.links.T
-        return np.count_nonzero((labels[first] == labels[second]) != self.same)
+        return int(np.count_nonzero((labels[first] == labels[second]) != self.same))
 
     def clusters_of_known(self, beliefs: np.ndarray) -> np.ndarray:
         """The cluster that suits each known label best, a different one for each."""
@@ -74,14 +77,17 @@ def balance(sizes: np.ndarray) -> float:
 
 
 def size_prior(sizes: np.ndarray) -> np.ndarray:
-    """A weight for each cluster that offsets the extra votes of a large one (padded)."""
-    power = T.amin + (T.alpha - T.amin) * balance(sizes)
+    """A weight for each cluster that offsets the extra votes of a large one (padded).
+
+    The full offset pulls sizes together. It relaxes as they prove uneven, so small classes last.
+    """
+    power = 0.32 + 0.3 * balance(sizes)
     return widen((sizes + 0.1) ** -power)
 
 
 def vote_floor(count: int) -> float:
     """The vote for a cluster that no neighbour is in, which a pair can still overcome."""
-    return T.floor / count
+    return 0.01 / count
 
 
 def one_hot(labels: np.ndarray, count: int) -> np.ndarray:
@@ -102,7 +108,7 @@ def cautious(noise: float, count: int) -> float:
     A row's pull on its neighbours comes back to it. With many clusters, that echo would let a wrong
     must-link carry off a row against all its neighbours, so pairs count for less there.
     """
-    return min(0.3, noise * max(1, T.ec * count))
+    return min(0.3, noise * max(1, count / 4))
 
 
 def propagate(
@@ -111,7 +117,6 @@ def propagate(
     start: np.ndarray,
     count: int,
     noise: float,
-    n_sweeps: int,
 ) -> Beliefs:
     """Sweep from ``start``. ``evidence`` gives what the others' beliefs say about each row."""
     first, second = (frozen(column, np.int32) for column in answers.links.T)
@@ -120,7 +125,7 @@ def propagate(
     clamped = None
     if answers.known.max(initial=-1) >= 0:
         clamped = np.append(answers.clusters_of_known(start[:, :count]), -1)[answers.known]
-    for _ in range(n_sweeps):
+    for _ in range(_SWEEPS):
         to_first, to_second = (
             kernels.send(values, second, to_second, same, noise),
             kernels.send(values, first, to_first, same, noise),

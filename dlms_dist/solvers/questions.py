@@ -5,7 +5,7 @@ answer teaches something. The rest test the clusters themselves, which the model
 when it has joined two classes or split one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -13,7 +13,6 @@ from scipy.sparse.csgraph import connected_components
 from dlms_dist.solvers.graph import adjacency
 from dlms_dist.solvers.kmeans import centres_of, kmeans
 from dlms_dist.solvers.pairs import Pairs
-from dlms_dist.solvers.tune import T
 
 _POOL = 4000
 
@@ -21,11 +20,14 @@ _POOL = 4000
 class Implied:
     """What chains of answers imply: must-links make groups, and cannot-links part whole groups."""
 
-    def __init__(self, pairs: Pairs, n_rows: int) -> None:
+    def __init__(self, pairs: Pairs, known: np.ndarray) -> None:
+        n_rows = len(known)
         self.group = connected_components(adjacency(pairs.must, 1, n_rows), directed=False)[1]
         self._size = np.int64(n_rows)
         low, high = np.sort(self.group[pairs.cannot], axis=1).T
         self._apart = np.append(np.sort(low * self._size + high), np.iinfo(np.int64).max)
+        self._labelled = np.zeros(n_rows, bool)
+        self._labelled[self.group[known >= 0]] = True
         self._asked: set[int] = set()
 
     def ask(self, first: int, second: int) -> bool:
@@ -33,6 +35,8 @@ class Implied:
         low, high = sorted((self.group[first], self.group[second]))
         key = int(low * self._size + high)
         if low == high or key in self._asked or self._apart[self._apart.searchsorted(key)] == key:
+            return False
+        if self._labelled[low] and self._labelled[high]:
             return False
         self._asked.add(key)
         return True
@@ -54,6 +58,7 @@ def choose_questions(
     labels: np.ndarray,
     confidence: np.ndarray,
     pairs: Pairs,
+    known: np.ndarray,
     n_pairs: int,
     rng: np.random.Generator,
 ) -> np.ndarray:
@@ -61,12 +66,12 @@ def choose_questions(
 
     ``labels``, numbered from 0, and ``confidence`` are those of all rows.
     """
-    implied = Implied(pairs, len(labels))
+    implied = Implied(pairs, known)
     asker = _Asker(rows, units, labels, confidence, pairs, implied, rng)
     items, clusters, rest = asker.about_items(), asker.about_clusters(n_pairs), asker.any_open()
     found: list[tuple[int, int]] = []
     while len(found) < n_pairs:
-        structural = (len(found) * T.qs) % 1 < T.qs - 1e-9
+        structural = len(found) % 10 in (0, 4, 7)
         sources = (clusters, items, rest) if structural else (items, clusters, rest)
         pair = next((pair for source in sources for pair in source), None)
         if pair is None:
@@ -76,7 +81,7 @@ def choose_questions(
 
 
 class _Asker:
-    """Streams of open pairs, the best first. Inside, rows are numbered by their place in ``rows``."""
+    """Streams of open pairs, the best first. Rows are numbered by their place in ``rows``."""
 
     def __init__(
         self,
@@ -96,7 +101,7 @@ class _Asker:
         self.members = [self._sure(np.flatnonzero(self.labels == k)) for k in range(count)]
 
     def about_items(self) -> Iterator[tuple[int, int]]:
-        """A doubtful row, and a sure member of the likeliest cluster that it has not been denied."""
+        """A doubtful row, and a sure member of the likeliest cluster not yet ruled out for it."""
         odds = self.units @ centres_of(self.units, self.labels, self.count).T
         odds[np.arange(len(odds)), self.labels] = 2
         place = np.full(len(self.all_labels), -1)
@@ -104,7 +109,7 @@ class _Asker:
         for own, other in (self.pairs.cannot.T, self.pairs.cannot.T[::-1]):
             here = place[own] >= 0
             odds[place[own[here]], self.all_labels[other[here]]] -= 4
-        need = (1.001 - self.confidence) ** T.qp * np.where(self.sizes > 1, T.qm, 1)
+        need = (1.001 - self.confidence) ** 2 * np.where(self.sizes > 1, 0.3, 1)
         # Drawing in proportion to doubt, where taking the top would not, spreads the questions.
         order = np.argsort(self.rng.exponential(size=len(need)) / need)
         for choices in np.argsort(-odds, axis=1).T[:3]:
@@ -130,9 +135,9 @@ class _Asker:
         same = owner[:, None] == owner
         share = weight / np.bincount(owner, weight)[owner]
         apart = 1 - cosines @ np.diag(share) @ (owner[:, None] == np.arange(self.count))
-        need = np.sqrt(weight) * apart[np.arange(len(owner)), owner] / (1 + linked) ** T.ql
+        need = np.sqrt(weight) * apart[np.arange(len(owner)), owner] / (1 + linked)
         for cell in np.argsort(-need * self.rng.uniform(0.5, 1, len(need))):
-            inside = self.rng.random() < T.qi
+            inside = self.rng.random() < 0.6
             odds = weight * (same[cell] if inside else ~same[cell])
             odds *= (1.01 - cosines[cell]) ** (2 if inside else -8)
             odds[cell] = 0
@@ -150,9 +155,9 @@ class _Asker:
 
     def _sure(self, members: np.ndarray) -> np.ndarray:
         order = np.argsort(-self.confidence[members], kind="stable")
-        return members[order[: 1 + int(T.qf * len(members))]]
+        return members[order[: 1 + int(0.3 * len(members))]]
 
-    def _first_open(self, row: int, others: "np.ndarray | list[int]") -> Iterator[tuple[int, int]]:
+    def _first_open(self, row: int, others: Iterable[int]) -> Iterator[tuple[int, int]]:
         for other in others:
             if self.implied.ask(self.rows[row], self.rows[other]):
                 yield self.rows[row], self.rows[other]

@@ -14,7 +14,6 @@ from dlms_dist.solvers.metric import Metric, Recipe
 from dlms_dist.solvers.pairs import Pairs
 from dlms_dist.solvers.partition import spectral_rows
 from dlms_dist.solvers.propagation import Answers, one_hot
-from dlms_dist.solvers.tune import T
 
 #: For each kind of features, the usual best comes first.
 _ISOTROPIC = Recipe(120, 0, 10, rounds=1, shrinkage=0.15)
@@ -27,6 +26,9 @@ RECIPES = {
 
 _FOLDS = 3
 _LEAST_MUST_LINKS = 6
+_AMPLE_MUST_LINKS = 50
+#: A smaller gain in the mean log rank did not carry over to accuracy.
+_MARGIN = 0.02
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def informative_rows(
     labelled = np.flatnonzero(known >= 0)
     taken[labelled[np.unique(known[labelled], return_index=True)[1]]] = True
     for links, share in ((pairs.must, 0.7), (pairs.cannot, 0.9)):
-        room = max(0, int(share * size) - np.count_nonzero(taken)) // 2
+        room = max(0, int(share * size - np.count_nonzero(taken))) // 2
         taken[links[rng.choice(len(links), min(room, len(links)), replace=False)]] = True
     others = np.flatnonzero(~taken)
     taken[rng.choice(others, max(0, size - n_rows + len(others)), replace=False)] = True
@@ -63,19 +65,24 @@ def choose(
     """The first candidate, unless another is clearly better."""
     if len(candidates) == 1 or count == 1:
         return candidates[0]
-    seed = rng.integers(2**31)
+    seed = int(rng.integers(2**31))
+    cut = partial(_cut, pairs, count, seed)
+    if len(pairs.must) < _AMPLE_MUST_LINKS and (first := cut(candidates[0])) > 0.1:
+        # Few axes always give a tidier graph, so only a far smaller cut is a reason to change.
+        cuts = in_parallel("choose-metric", cut, candidates[1:])
+        if min(cuts) < 0.5 * first - 0.02:
+            candidates = candidates.copy()
+            candidates.insert(0, candidates.pop(1 + int(np.argmin(cuts))))
     if len(pairs.must) < _LEAST_MUST_LINKS:
-        plain = [candidate for candidate in candidates if not candidate.metric.recipe.keep]
-        cuts = np.array(in_parallel("choose-metric", partial(_cut, pairs, count, seed), plain))
-        return plain[int(cuts.argmin())] if cuts.min() < 0.5 * cuts[0] - 0.02 else plain[0]
+        return candidates[0]
     folds = pairs.folds(_FOLDS, rng)[: len(pairs.must)]
-    held = [folds == fold for fold in range(_FOLDS if len(folds) < 600 else 1)]
+    held = [folds == fold for fold in range(_FOLDS if len(folds) < 300 else 1)]
     jobs = product(candidates, held)
     found = in_parallel("choose-metric", partial(_surprise, pairs, count, seed), jobs)
     losses = np.concatenate(found).reshape(len(candidates), -1)
     gains = losses[0] - losses
     errors = gains.std(axis=1, ddof=1) / np.sqrt(gains.shape[1])
-    errors[1:] += T.margin
+    errors[1:] += _MARGIN
     return candidates[int(np.argmax(gains.mean(axis=1) - errors))]
 
 
