@@ -10,6 +10,7 @@ from dlms_dist.kernels.simd import (
     LANES,
     lane_numbers,
     largest,
+    load,
     load_like,
     padded,
     smallest,
@@ -23,9 +24,11 @@ MAX_ATOMS = 16_384
 
 _TILE_BYTES = 1 << 18
 _GROUP_BYTES = 1 << 15
-#: BLAS rounds the rows at a matrix's ragged edge differently. In multiples of this it has none, so
-#: a row's code does not depend on its place.
+#: In multiples of this, a product has no ragged edge whose rows are rounded differently, so a
+#: row's code does not depend on its place.
 _BLAS_ROWS = 48
+#: Up to this width of float32 rows, ``_multiply`` is faster than BLAS.
+_NARROW = 100
 
 
 class Codes(NamedTuple):
@@ -88,7 +91,10 @@ class Coder:
             whole = (
                 np.vstack([part, np.zeros((spare, part.shape[1]), part.dtype)]) if spare else part
             )
-            np.matmul(whole, self.columns, out=products[: len(whole)])
+            if self.dtype == np.float32 and len(self.columns) <= _NARROW:
+                _multiply(frozen(whole), frozen(self.columns), products)
+            else:
+                np.matmul(whole, self.columns, out=products[: len(whole)])
             if previous is not None:
                 old = self._blank(len(part))
                 old.atoms[:] = previous[span]
@@ -107,6 +113,25 @@ class Coder:
         return Codes(
             np.empty(shape, np.int16), np.empty(shape, self.dtype), np.empty(n, self.dtype)
         )
+
+
+@kernel
+def _multiply(rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+    """``rows @ columns``, six rows at a time. Unlike BLAS in float32, it rounds every row alike."""
+    width = columns.shape[1]
+    for i in range(0, len(rows), 6):
+        for a in range(0, width, LANES):
+            p = q = r = s = t = u = splat(out, 0)
+            for k in range(rows.shape[1]):
+                column = load(columns, k * width + a)
+                p = p + splat(out, rows[i, k]) * column
+                q = q + splat(out, rows[i + 1, k]) * column
+                r = r + splat(out, rows[i + 2, k]) * column
+                s = s + splat(out, rows[i + 3, k]) * column
+                t = t + splat(out, rows[i + 4, k]) * column
+                u = u + splat(out, rows[i + 5, k]) * column
+            for row, sums in enumerate((p, q, r, s, t, u)):
+                store(out, (i + row) * width + a, sums)
 
 
 @kernel
