@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.cluster import KMeans
-from sklearn.datasets import make_blobs
+from sklearn.datasets import make_blobs, make_moons
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
@@ -127,6 +127,37 @@ def test_noisy_blobs_without_pairs_do_as_well_as_pca_with_kmeans(spread, method)
         plain.append(accuracy(labels, peer.fit_predict(rows)))
         ours.append(accuracy(labels, fit(rows, 5, method).labels_))
     assert np.mean(ours) >= np.mean(plain) - 1  # six rows in 600 is the noise between seeds
+
+
+@pytest.mark.parametrize("jitter", [0, 0.05])
+@pytest.mark.parametrize("seed", range(3))
+def test_bursts_of_copies_that_fill_each_others_neighbourhoods(seed, jitter):
+    rows, labels = (
+        part[:40].repeat(15, axis=0) for part in make_blobs(600, 10, centers=4, random_state=seed)
+    )
+    rows += jitter * np.random.default_rng(seed).standard_normal(rows.shape)
+    assert accuracy(labels, fit(rows, 4).labels_) == 100
+
+
+@pytest.mark.parametrize("count", [2, 3, 5, 12])
+def test_many_copies_of_fewer_rows_than_a_row_has_landmarks(count):
+    labels = np.random.default_rng(0).integers(count, size=4500)
+    assert accuracy(labels, fit(np.eye(count)[labels], count).labels_) == 100
+
+
+def test_faint_noise_stays_faint_without_pairs():
+    rows, labels = make_moons(600, noise=0.06, random_state=0)
+    rows = np.column_stack([rows, 2e-3 * np.random.default_rng(0).standard_normal((600, 10))])
+    assert accuracy(labels, fit(rows, 2).labels_) == 100
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_pairs_silence_a_column_in_far_larger_units(method):
+    rows, labels = make_blobs(600, 10, centers=4, random_state=0)
+    rows = np.column_stack([rows, 1e4 * np.random.default_rng(0).standard_normal(600)])
+    model = fit(rows, 4, method, **pairs_of(labels, 1200))
+    assert accuracy(labels, model.labels_) == 100
+    assert accuracy(labels, model.predict(rows)) == 100
 
 
 def test_every_kind_of_store_gives_the_same_clusters(tmp_path):

@@ -66,7 +66,7 @@ def test_whiten_keeps_the_digits_of_offset_rows():
 @pytest.mark.parametrize("landmarks", [False, True])
 def test_a_graph_is_a_reversible_walk_and_inside_keeps_to_clusters(landmarks):
     rows, labels = units(120, 4, 0), np.arange(120) % 3
-    graph = LandmarkGraph(rows, rows[:25]) if landmarks else ExactGraph(rows)
+    graph = LandmarkGraph(rows, rows[:25]) if landmarks else ExactGraph(rows, 10)
     walk = graph.spread(np.eye(120, dtype=np.float32))
     assert_allclose(walk.sum(axis=1), 1, rtol=1e-5)
     assert_array_equal(walk > 0, walk.T > 0)
@@ -78,7 +78,7 @@ def test_a_graph_is_a_reversible_walk_and_inside_keeps_to_clusters(landmarks):
 def test_the_spectrum_finds_every_separate_component():
     labels = np.arange(600) % 12
     rows = np.eye(12)[labels] + 0.1 * unit_atoms(600, 12)
-    graph = ExactGraph((rows / np.linalg.norm(rows, axis=1)[:, None]).astype(np.float32))
+    graph = ExactGraph((rows / np.linalg.norm(rows, axis=1)[:, None]).astype(np.float32), 10)
     vectors = graph.spectrum(adjacency(np.empty((0, 2)), 1, 600), 12, np.random.default_rng(0))
     vectors /= np.linalg.norm(vectors, axis=1)[:, None]
     assert_allclose(vectors @ vectors.T, labels[:, None] == labels, atol=0.02)
@@ -88,7 +88,7 @@ def test_the_spectrum_finds_every_separate_component():
 def test_evidence_is_its_formula(count, seed):
     rng = np.random.default_rng(seed)
     votes, prior = rng.dirichlet(np.ones(count), 9), rng.random(count) + 0.1
-    odds = (votes + 0.01) ** beliefs.SHARPNESS * prior
+    odds = (votes + 0.01) ** 1.25 * prior
     found = beliefs.evidence(neighbours.widen(votes), neighbours.widen(prior), 0.01)
     assert_allclose(found, neighbours.widen(odds / odds.sum(axis=1)[:, None]), rtol=1e-5)
 
@@ -103,7 +103,7 @@ def test_propagation_is_exact_on_a_tree_of_pairs(shape, noise, clamp, seed):
     start = neighbours.widen(prior)
     if clamp:
         known[1], prior[1] = 0, np.eye(count)[prior[1].argmax()]
-    found = propagate(lambda _: start.copy(), Answers(pairs, known), start, count, noise, 2 * n)
+    found = propagate(lambda _: start.copy(), Answers(pairs, known), start, count, noise)
 
     worlds = np.array(list(product(range(count), repeat=n)))
     wrong = (worlds[:, pairs.links[:, 0]] == worlds[:, pairs.links[:, 1]]) != pairs.same

@@ -59,7 +59,7 @@ def test_suggestions_repeat_and_ignore_the_clusters_numbers(method):
 def test_rows_whose_labels_are_known_are_not_compared():
     known = np.where(np.arange(24) < 16, LABELS, -1)
     model = ConstrainedClustering(3, random_state=0).fit(X, known_labels=known)
-    found = model.suggest_pairs(X, n_pairs=20)
+    found = model.suggest_pairs(X, n_pairs=20, known_labels=known)
     assert len(found) == 20
     assert (known[found] < 0).any(axis=1).all()
 

@@ -13,7 +13,7 @@ from dlms_dist.solvers.metric import Metric, Recipe, principal_axes
 from dlms_dist.solvers.pairs import Pairs
 from dlms_dist.solvers.partition import Search
 from dlms_dist.solvers.propagation import FIRST_NOISE, Answers
-from dlms_dist.solvers.selection import RECIPES, Candidate, choose, informative_rows
+from dlms_dist.solvers.selection import RECIPES, Candidate, adapted, choose, informative_rows
 
 #: Beyond this the metric is learned again from so many labels that its start matters little.
 _LARGE_ROWS = 10_000
@@ -39,6 +39,7 @@ def choose_features(
         width = max(recipe.size(count or 0, len(rows)) for recipe in recipes)
         points = _principal_rows(steps.apply(step, some), width, rng)
         axes = principal_axes(points)
+        recipes = adapted(recipes, axes[0], len(pairs.must))
         if count is None:
             count = _guess_count(Metric(points, axes, recipes[0], 0), pairs, known[rows], rng)
         candidates += [Candidate(view, Metric(points, axes, r, count)) for r in recipes]

@@ -6,7 +6,7 @@ import numpy as np
 
 from dlms_dist.kernels.dense import gram, unit_rows
 from dlms_dist.kernels.neighbours import widen
-from dlms_dist.solvers.graph import NEIGHBOURS, ExactGraph, Graph, LandmarkGraph, in_parallel
+from dlms_dist.solvers.graph import ExactGraph, Graph, LandmarkGraph, in_parallel
 from dlms_dist.solvers.kmeans import centres_of, kmeans
 from dlms_dist.solvers.metric import Metric
 from dlms_dist.solvers.pairs import Pairs
@@ -70,7 +70,7 @@ def first_graph(
     graph: Graph
     if n <= max(EXACT_ROWS, 50 * count):
         # In a small cluster, a row's tenth neighbour is already a stranger.
-        graph = ExactGraph(rows, int(np.clip(0.6 * n / count, 5, NEIGHBOURS)))
+        graph = ExactGraph(rows, int(np.clip(0.6 * n / count, 5, metric.recipe.neighbours)))
     else:
         graph = LandmarkGraph(rows, rows[rng.choice(n, n // 4, replace=False)])
         if not metric.recipe.rounds:

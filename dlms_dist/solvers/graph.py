@@ -16,7 +16,6 @@ from dlms_dist.kernels.neighbours import multiply, nearest, ties, widen
 from dlms_dist.kernels.simd import padded
 from dlms_dist.solvers.subspace import descending, inverse_root
 
-NEIGHBOURS = 10
 LANDMARK_NEIGHBOURS = 5
 
 
@@ -96,7 +95,7 @@ class Graph(ABC):
 class ExactGraph(Graph):
     """Each row tied to its nearest others, both ways."""
 
-    def __init__(self, rows: np.ndarray, n_ties: int = NEIGHBOURS) -> None:
+    def __init__(self, rows: np.ndarray, n_ties: int) -> None:
         self.rows = self.anchors = rows
         self.n_ties = max(1, min(n_ties, len(rows) - 2))
         found = find_nearest(
@@ -158,7 +157,10 @@ class LandmarkGraph(Graph):
     def rebuilt(self, rows: np.ndarray) -> Graph:
         """Landmarks move to the means of their rows, which is also a step of k-means."""
         sums = multiply(membership(self._cells, len(self.anchors)), rows)
-        return LandmarkGraph(rows, unit_rows(sums[sums.any(axis=1)] if sums.any() else sums))
+        used = unit_rows(sums[sums.any(axis=1)] if sums.any() else sums)
+        # Copies of a row all choose one landmark. Alone, it would leave them tied to strangers.
+        copies = self.n_ties + 1 if len(used) * (self.n_ties + 1) <= len(sums) else 1
+        return LandmarkGraph(rows, used.repeat(copies, axis=0))
 
 
 def _leading_vectors(weights: Any, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -20,6 +20,8 @@ class Recipe:
     prior : how many must-links it takes for their scatter to count as much as the identity.
     keep : if not 0, only this many times the number of clusters of whitened axes remain.
     rounds : how often the graph's own edges then refine the scatter.
+    neighbours : the most that a row has in the exact graph.
+    floor : fainter axes are first raised to this share of the largest variance.
     """
 
     width: int
@@ -28,6 +30,8 @@ class Recipe:
     keep: float = 0
     rounds: int = 0
     shrinkage: float = 0.3
+    neighbours: int = 10
+    floor: float = 0
 
     def size(self, count: int, n_rows: int) -> int:
         """The axes used. Many clusters need more, and whitening few rows in many parts them all."""
@@ -37,7 +41,8 @@ class Recipe:
 def principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The variances of centred rows along their principal axes, and those axes."""
     variances, axes = descending((rows.T @ rows).astype(np.float64) / len(rows))
-    size = max(1, np.count_nonzero(variances > 1e-6 * variances[0]))
+    least = 1e-11 if rows.dtype == np.float64 else 1e-6  # any less is rounding
+    size = max(1, np.count_nonzero(variances > least * variances[0]))
     return np.maximum(variances[:size], 1e-300), axes[:, :size]
 
 
@@ -50,7 +55,7 @@ class Metric:
         self.recipe = recipe
         variances, directions = (part[..., : recipe.size(count, len(rows))] for part in axes)
         self._count = count
-        self._variances = (variances / variances[0]) ** (1 - recipe.power)
+        self._variances = np.maximum(variances / variances[0], recipe.floor) ** (1 - recipe.power)
         self._scaling = directions * np.sqrt(self._variances / variances)
         if not rows.any():
             self._scaling = directions

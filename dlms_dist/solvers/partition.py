@@ -77,6 +77,11 @@ class Search:
             vectors = spectral_rows(self.graph, self.answers, self.trust, count, width, rng)
             start = partial(self._start, vectors, count)
             pool += in_parallel("start-labels", start, enumerate(rng.spawn(n_starts)))
+            last = vectors[:, -1:]
+            if self.count and np.vdot(last, self.graph.spread(last)) > 0.97 * np.vdot(last, last):
+                # Bursts of near copies shatter the graph, and its spectrum then says nothing.
+                cells = kmeans(self.graph.rows, min(n, 3 * count), rng.spawn(1)[0])
+                pool.append(self._refine(self._merge(cells, 0)))
         for first in range(0, n_moves, 2):
             pool.sort(key=lambda found: -found[0])
             move = partial(self._move, [found[1] for found in pool])

@@ -1,6 +1,6 @@
 """Choosing the features and the metric's recipe, by how well they predict held-out must-links."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 
@@ -37,6 +37,20 @@ class Candidate:
 
     view: str
     metric: Metric
+
+
+def adapted(recipes: list[Recipe], variances: np.ndarray, n_must: int) -> list[Recipe]:
+    """The recipes to try on rows that have these variances along their principal axes."""
+    if n_must >= _AMPLE_MUST_LINKS:
+        # Shrunk whitening cannot silence a column in far larger units. With few must-links, faint
+        # axes are left faint, as nothing would tell them from noise.
+        recipes = [replace(recipe, floor=1e-3) for recipe in recipes]
+    quarter = len(variances) // 4
+    if quarter < 4 or variances[quarter] > 2 * variances[3 * quarter]:
+        return recipes
+    # A tail as flat as white noise hides the neighbours, so first try just the axes above it.
+    width = 1 + int(np.sum(variances > 1.6 * variances[2 * quarter]))
+    return [Recipe(width, 0, 50, neighbours=20), *recipes]
 
 
 def informative_rows(
