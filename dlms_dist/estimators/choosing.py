@@ -13,7 +13,7 @@ from dlms_dist.solvers.metric import Metric, Recipe, principal_axes
 from dlms_dist.solvers.pairs import Pairs
 from dlms_dist.solvers.partition import Search
 from dlms_dist.solvers.propagation import FIRST_NOISE, Answers
-from dlms_dist.solvers.selection import RECIPES, Candidate, adapted, choose, informative_rows
+from dlms_dist.solvers.selection import Candidate, adapted, choose, informative_rows, recipes_for
 
 #: Beyond this the metric is learned again from so many labels that its start matters little.
 _LARGE_ROWS = 10_000
@@ -35,7 +35,7 @@ def choose_features(
     views = _views(features, data, some, seed)
     candidates = []
     for view, step in views.items():
-        recipes = RECIPES[view][: 2 if large else None]
+        recipes = recipes_for(view, count or 0, large)
         width = max(recipe.size(count or 0, len(rows)) for recipe in recipes)
         points = _principal_rows(steps.apply(step, some), width, rng)
         axes = principal_axes(points)

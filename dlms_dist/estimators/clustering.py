@@ -144,8 +144,9 @@ class ConstrainedClustering(
             if self.embedding is None:
                 features = steps.apply(self.features_, steps.compact(data, rows))
                 k = max(1, min(recipe.size(guess, len(rows)), features.width, len(rows) - 1))
-                # A few must-links, some of them wrong, must not remove the directions they span.
-                ridge = 10 + 10_000 / max(1, len(answers.pairs.must))
+                # The rarer must-links are, the more of them are slips, which must not remove the
+                # very directions that part two clusters.
+                ridge = 10 + (len(pairs) / max(1, len(pairs.must))) ** 2 / 5
                 self.embedding_ = DLMS(k, ridge=ridge, random_state=seed)
                 embedded = steps.embed(self.embedding_, features, answers, seed, checkpoint)
                 points = embedded.gather("gather-core")

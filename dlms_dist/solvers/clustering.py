@@ -1,6 +1,7 @@
 """Clustering any number of rows: a bounded core on the driver, and then every block."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -46,10 +47,15 @@ def label_all(
 ) -> Verdicts:
     """The verdict on every row. ``units`` gives their unit rows, if the core is not all of them."""
     beliefs = core.beliefs
+    noise = estimate_noise(beliefs.doubts)
+    assumed = cautious(noise, beliefs.count)
     if len(core.rows) == len(known):
-        return Verdicts(*most_likely(beliefs.values), beliefs.doubts, core.voters)
-    rows = units()
-    require_room(rows, pairs, beliefs.count, len(core.voters.anchors))
-    clusters = np.append(answers.clusters_of_known(beliefs.values[:, : beliefs.count]), -1)
-    noise = cautious(estimate_noise(beliefs.doubts), beliefs.count)
-    return extend(rows, core.voters, pairs, clusters.astype(np.int16)[known], noise)
+        verdicts = Verdicts(*most_likely(beliefs.values), beliefs.doubts, core.voters)
+    else:
+        rows = units()
+        require_room(rows, pairs, beliefs.count, len(core.voters.anchors))
+        clusters = np.append(answers.clusters_of_known(beliefs.values[:, : beliefs.count]), -1)
+        verdicts = extend(rows, core.voters, pairs, clusters.astype(np.int16)[known], assumed)
+    # The messages assumed more mistakes than there are, which users should not be told of.
+    wrong = verdicts.doubts * (noise / (1 - noise) * (1 - assumed) / assumed)
+    return replace(verdicts, doubts=wrong / (wrong + 1 - verdicts.doubts))

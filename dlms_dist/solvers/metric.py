@@ -35,7 +35,7 @@ class Recipe:
 
     def size(self, count: int, n_rows: int) -> int:
         """The axes used. Many clusters need more, and whitening few rows in many parts them all."""
-        return max(min(self.width, max(8, n_rows // 3)), min(count, 300))
+        return max(min(self.width, max(8, n_rows // 3)), min(count, 120))
 
 
 def principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -19,7 +19,7 @@ from dlms_dist.solvers.pairs import Pairs
 #: The unevenness at which the pull toward equal sizes has fallen by half: sizes within about 25%.
 EVEN = 0.03
 #: The share of wrong answers before there is an estimate. Starting lower, the estimate stays low.
-FIRST_NOISE = 0.01
+FIRST_NOISE = 0.02
 
 _SWEEPS = 30
 
@@ -108,7 +108,7 @@ def cautious(noise: float, count: int) -> float:
     A row's pull on its neighbours comes back to it. With many clusters, that echo would let a wrong
     must-link carry off a row against all its neighbours, so pairs count for less there.
     """
-    return min(0.3, noise * max(1, count / 4))
+    return min(0.35, noise * max(1, count / 2))
 
 
 def propagate(

@@ -15,11 +15,10 @@ from dlms_dist.solvers.pairs import Pairs
 from dlms_dist.solvers.partition import spectral_rows
 from dlms_dist.solvers.propagation import Answers, one_hot
 
-#: For each kind of features, the usual best comes first.
 _ISOTROPIC = Recipe(120, 0, 10, rounds=1, shrinkage=0.15)
 _WHITE = Recipe(200, 1, 100, rounds=2, shrinkage=0.2)
 _DISCRIMINANT = Recipe(120, 0, 10, keep=1, shrinkage=0.03)
-RECIPES = {
+_RECIPES = {
     "patches": [Recipe(120, 0.75, 50, rounds=1), _DISCRIMINANT, _ISOTROPIC, _WHITE],
     "rows": [Recipe(60, 0.5, 50, rounds=1), _DISCRIMINANT, _ISOTROPIC, _WHITE],
 }
@@ -37,6 +36,14 @@ class Candidate:
 
     view: str
     metric: Metric
+
+
+def recipes_for(view: str, count: int, large: bool) -> list[Recipe]:
+    """The recipes to try for a kind of features, the usual best first."""
+    recipes = _RECIPES[view][: 2 if large else None]
+    if count >= 50:  # many small clusters have few must-links, but their graph has many good edges
+        recipes.append(Recipe(300, 0, 10, keep=max(0.15, 60 / count), rounds=2, shrinkage=0.05))
+    return recipes
 
 
 def adapted(recipes: list[Recipe], variances: np.ndarray, n_must: int) -> list[Recipe]:

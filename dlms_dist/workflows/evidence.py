@@ -8,6 +8,7 @@ import numpy as np
 
 from dlms_dist.io.answers import Answers, read_labels, read_pairs
 from dlms_dist.io.locations import Location
+from dlms_dist.solvers.known import with_known
 from dlms_dist.solvers.pairs import Pairs, check_pairs
 from dlms_dist.workflows.collection import Source, skipped_note
 from dlms_dist.workflows.result import Collection
@@ -98,18 +99,8 @@ def with_labels(pairs: Pairs, known: np.ndarray | None) -> Pairs:
     """``pairs`` and a few for each labelled row, not one for every two of them."""
     if known is None:
         return pairs
-    rng, n = np.random.default_rng(0), len(known)
-    shuffled = rng.permutation(np.flatnonzero(known >= 0))
-    grouped = shuffled[np.argsort(known[shuffled], kind="stable")]
-    links = np.concatenate(
-        [
-            np.stack([order[:-gap], order[gap:]], axis=1)
-            for order in (grouped, shuffled)
-            for gap in (1, 2)
-        ]
-    )
-    same = known[links[:, 0]] == known[links[:, 1]]
-    return combine(pairs, check_pairs(links[same], links[~same], n), n)
+    implied = with_known(check_pairs(None, None, len(known)), known, np.random.default_rng(0))
+    return combine(pairs, implied, len(known))
 
 
 def combine(first: Pairs, second: Pairs, n_rows: int) -> Pairs:

@@ -147,11 +147,11 @@ def suggest(
                 f"{collection.title} does not hold the items that {redact(job.folder)} was made "
                 "from; run `dlms cluster` on it first"
             )
-        pairs = with_labels(combine(pairs, job.pairs, collection.n_items), job.known_labels)
-    links = model.suggest_pairs(
-        collection.data, n_pairs=count, **keywords(with_labels(pairs, known))
+        pairs = combine(pairs, job.pairs, collection.n_items)
+        if known is None:
+            known = job.known_labels
+        elif job.known_labels is not None:  # the two number their labels differently
+            pairs = with_labels(pairs, job.known_labels)
+    return model.suggest_pairs(
+        collection.data, n_pairs=count, known_labels=known, **keywords(pairs)
     )
-    for labels in (known, job.known_labels if job else None):
-        if labels is not None:
-            links = links[(labels[links] < 0).any(axis=1)]
-    return links

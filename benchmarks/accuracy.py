@@ -1,0 +1,181 @@
+"""Clustering accuracy with default settings: ``python -m benchmarks.accuracy [TABLE ...]``."""
+
+import argparse
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from multiprocessing import get_context
+from pathlib import Path
+from unittest import mock
+
+import dask
+import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
+
+from benchmarks import datasets
+from benchmarks.datasets import accuracy, draw_pairs
+from benchmarks.hard_sets import SETS
+from benchmarks.timing import row
+from dlms_dist import DLMS, ConstrainedClustering, PatchCodes, TraceRatio
+from dlms_dist.solvers.metric import Metric
+
+IMAGES = Path(__file__).parents[1] / "docs" / "images"
+SMALL = ["orl", "coil20", "eth80", "usps"]
+
+
+@cache
+def load(name):
+    """A public or a hard set. ``NAME:flat`` flattens it, and ``:sorted`` or ``:shuffled`` orders it."""
+    name, _, form = name.partition(":")
+    images, labels = SETS[name]() if name in SETS else datasets.load(name)
+    if form == "flat":
+        return images.reshape(len(images), -1), labels
+    if form:
+        order = np.random.default_rng(0).permutation(len(labels))
+        order = order[np.argsort(labels[order], kind="stable")] if form == "sorted" else order
+        return images[order], labels[order]
+    return images, labels
+
+
+def problem(name, share, seed, flip=0.0):
+    """The items, their labels, ``share`` times n pairs, and the default estimator."""
+    images, labels = load(name)
+    pairs = draw_pairs(labels, round(share * len(labels)), seed, flip)
+    return images, labels, pairs, ConstrainedClustering(labels.max() + 1, random_state=seed)
+
+
+def default(name, seed, share=1, flip=0.0, **settings):
+    images, labels, pairs, model = problem(name, share, seed, flip)
+    return accuracy(labels, model.set_params(**settings).fit_predict(images, **pairs))
+
+
+def chosen_count(name, seed, share):
+    images, _, pairs, model = problem(name, share, seed)
+    return model.set_params(n_clusters="auto").fit(images, **pairs).n_clusters_
+
+
+def pca_kmeans(name, seed):
+    images, labels = load(name)
+    rows = PCA(50, random_state=seed).fit_transform(images.reshape(len(images), -1).astype("f"))
+    return accuracy(
+        labels, KMeans(labels.max() + 1, n_init=10, random_state=seed).fit_predict(rows)
+    )
+
+
+def without_metric(name, seed):
+    """Principal axes in place of DLMS, and no whitening by pairs, edges or clusters."""
+    whitened = Metric.whitened
+    with mock.patch.object(Metric, "whitened", lambda self, *terms: whitened(self)):
+        return default(name, seed, embedding=TraceRatio(120, ridge=1e6))
+
+
+def without_last_pairs(name, seed):
+    """The learned metric, clustered again with no pairs."""
+    images, labels, pairs, model = problem(name, 1, seed)
+    rows = model.fit(images, **pairs).transform(images)
+    return accuracy(labels, model.set_params(embedding="passthrough").fit_predict(rows))
+
+
+def through_dictionary(name, seed, rebuilt):
+    """Cluster the whole-image codes, or the denoised projection that they rebuild."""
+    images, labels, pairs, model = problem(name, 1, seed)
+    features = PatchCodes(random_state=seed).fit_transform(images)
+    joint = DLMS(120, n_nonzero_coefs=10, ridge=10, random_state=seed).fit(features, **pairs)
+    codes = joint.encode(features).toarray()
+    rows = codes @ joint.dictionary_ if rebuilt else codes
+    return accuracy(labels, model.set_params(embedding="passthrough").fit_predict(rows, **pairs))
+
+
+def _run(job):
+    function, name, seed, options = job
+    with dask.config.set(num_workers=1):
+        return function(name, seed, **options)
+
+
+class Tables:
+    """Each method prints one table: the mean and standard deviation over seeds."""
+
+    def __init__(self, pool, seeds):
+        self._pool, self._seeds = pool, seeds
+
+    def _table(self, names, rows):
+        row("", *names, header=True)
+        means = {}
+        for title, (function, options) in rows.items():
+            jobs = [
+                (function, name, seed, options) for name in names for seed in range(self._seeds)
+            ]
+            scores = np.reshape(list(self._pool.map(_run, jobs)), (len(names), -1))
+            row(title, *(f"{found.mean():.1f} ± {found.std():.1f}" for found in scores))
+            means[title] = scores.mean(axis=1)
+        print()
+        return means
+
+    def main(self):
+        rows = {"n pairs": (default, {}), "5n pairs": (default, {"share": 5})}
+        self._table([*SMALL, "fashion", "fashion:flat"], rows)
+
+    def hard(self):
+        rows = {"PCA + k-means": (pca_kmeans, {}), "no pairs": (default, {"share": 0})}
+        rows |= {"n pairs": (default, {}), "5n pairs": (default, {"share": 5})}
+        self._table([*SETS, "sign_digits"], rows)
+
+    def order(self):
+        names = [
+            f"{name}:{form}" for name in ("eth80", "fashion") for form in ("sorted", "shuffled")
+        ]
+        self._table(names, {"n pairs": (default, {})})
+
+    def curve(self):
+        from matplotlib.figure import Figure
+
+        shares, names = [0, 0.1, 0.3, 1, 3, 10], [*SMALL, "fashion:flat"]
+        rows = {f"{share}n pairs": (default, {"share": share}) for share in shares}
+        plain, *found = self._table(names, {"PCA + k-means": (pca_kmeans, {})} | rows).values()
+        figure = Figure(figsize=(7, 3.8), layout="constrained")
+        axes = figure.subplots()
+        for name, floor, curve in zip(names, plain, np.transpose(found), strict=True):
+            (line,) = axes.plot(list(map(str, shares)), curve, "o-", label=name)
+            axes.axhline(floor, color=line.get_color(), linestyle=":", linewidth=1)
+        axes.set(xlabel="random pairs per item (dotted: PCA + k-means)", ylabel="accuracy, %")
+        figure.legend(loc="outside right center", frameon=False)
+        figure.savefig(IMAGES / "pairs.png", dpi=110)
+
+    def wrong(self):
+        rows = {"no pairs": (default, {"share": 0})}
+        for flip in (0, 0.02, 0.05, 0.1):
+            rows[f"5n pairs, {flip:.0%} flipped"] = (default, {"share": 5, "flip": flip})
+        self._table(SMALL, rows)
+
+    def auto(self):
+        rows = {f"{share}n pairs": (chosen_count, {"share": share}) for share in (0, 1, 5)}
+        self._table([*SMALL, "many_faces"], rows)
+
+    def ablation(self):
+        rows = {
+            "defaults": (default, {}),
+            "pixels for patches": (default, {"features": "pixels"}),
+            "no learned metric": (without_metric, {}),
+            "no whole-image dictionary": (default, {"embedding": TraceRatio(120, ridge=10)}),
+            "clustering its codes": (through_dictionary, {"rebuilt": False}),
+            "clustering its reconstruction": (through_dictionary, {"rebuilt": True}),
+            "k-means for the graph": (default, {"method": "kmeans"}),
+            "no pairs in the last step": (without_last_pairs, {}),
+        }
+        self._table([*SMALL, "sign_digits"], rows)
+
+
+def main():
+    tables = [name for name in vars(Tables) if not name.startswith("_")]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", default=tables, help=f"of {', '.join(tables)}")
+    parser.add_argument("--seeds", type=int, default=5)
+    args = parser.parse_args()
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        for table in args.tables:
+            print(f"{table}, {args.seeds} seeds\n")
+            getattr(Tables(pool, args.seeds), table)()
+
+
+if __name__ == "__main__":
+    main()
