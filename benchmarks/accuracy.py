@@ -25,7 +25,7 @@ SMALL = ["orl", "coil20", "eth80", "usps"]
 
 @cache
 def load(name):
-    """A public or a hard set. ``NAME:flat`` flattens it, and ``:sorted`` or ``:shuffled`` orders it."""
+    """A public or a hard set, also as ``NAME:flat``, ``NAME:sorted`` or ``NAME:shuffled``."""
     name, _, form = name.partition(":")
     images, labels = SETS[name]() if name in SETS else datasets.load(name)
     if form == "flat":

@@ -18,7 +18,7 @@ PEER_ROWS = 3000
 
 
 def ask(name, seed, totals):
-    """Accuracy after each round, starting from no pairs, as the answers reach each of ``totals``."""
+    """Accuracy after each round, from no pairs until the answers reach each of ``totals``."""
     images, labels, pairs, model = problem(name, 0, seed)
     model.fit(images)
     links, scores = np.empty((0, 2), int), []

@@ -96,11 +96,14 @@ def on_workers(folder, **options):
 def faces(folder, **options):
     images, labels, pairs = labelled("orl")
 
-    def peer():
-        return peers.spectral(peers.itml(peers.pca(images, K), **pairs), 40, 0)
+    def peer(features):
+        return peers.spectral(peers.itml(peers.pca(features(images), K), **pairs), 40, 0)
 
-    race = timing.race({"ours": partial(cluster, images, 40, pairs), "peer": peer}, **options)
-    report("ORL, all defaults", "PCA + ITML + spectral", race, 1, labels)
+    patched = PatchCodes(random_state=0).fit_transform
+    for name, features in (("pixels", np.asarray), ("our patch features", patched)):
+        jobs = {"ours": partial(cluster, images, 40, pairs), "peer": partial(peer, features)}
+        race = timing.race(jobs, **options)
+        report("ORL, all defaults", f"PCA + ITML + spectral, on {name}", race, 1, labels)
 
 
 def read_and_multiply(path, width, first, last):

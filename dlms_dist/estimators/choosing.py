@@ -33,18 +33,26 @@ def choose_features(
     some = local(data.blocks.take("sample-rows", rows).reshape(-1, *data.item_shape))
     pairs = pairs.among(rows, data.n_rows)
     views = _views(features, data, some, seed)
-    candidates = []
-    for view, step in views.items():
+
+    def candidates(view: str) -> list[Candidate]:
+        nonlocal count
         recipes = recipes_for(view, count or 0, large)
         width = max(recipe.size(count or 0, len(rows)) for recipe in recipes)
-        points = _principal_rows(steps.apply(step, some), width, rng)
+        points = _principal_rows(steps.apply(views[view], some), width, rng)
         axes = principal_axes(points)
         recipes = adapted(recipes, axes[0], len(pairs.must))
         if count is None:
             count = _guess_count(Metric(points, axes, recipes[0], 0), pairs, known[rows], rng)
-        candidates += [Candidate(view, Metric(points, axes, r, count)) for r in recipes]
+        return [Candidate(view, Metric(points, axes, recipe, count)) for recipe in recipes]
+
+    usual, *other_views = views
+    first, *others = candidates(usual)
     assert count is not None
-    best = choose(candidates, pairs, min(count, len(rows)), rng)
+
+    def rivals() -> list[Candidate]:
+        return others + [found for view in other_views for found in candidates(view)]
+
+    best = choose(first, rivals, pairs, min(count, len(rows)), rng)
     return views[best.view], best.metric.recipe, count
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from dlms_dist.blocks.matrix import Blocks
 from dlms_dist.blocks.sources import Data, local
 from dlms_dist.kernels import dense
-from dlms_dist.solvers.subspace import complete, orthonormal
+from dlms_dist.solvers.subspace import complete, inverse_root, orthonormal
 
 SAMPLE_ROWS = 4096
 #: The driver holds the sample, so very wide rows make it shorter.
@@ -113,13 +113,25 @@ class Centred:
             return np.eye(self.data.width)
         rows = self._sample.blocks
         size = min(size, len(self.sample))
-        noise = rng.standard_normal((len(self.sample), size)).astype(self.shift.dtype)
-        product = rows.sum("sample-pca", dense.back_project, rows.split(noise), shift=self.shift)[0]
-        for _ in range(2):
+        if few := len(self.sample) <= min(2.5 * size, self.data.width / 4):
+            mix = self._principal_scores(size)
+        else:
+            mix = rng.standard_normal((len(self.sample), size))
+        weights = rows.split(_cast(mix, self.shift))
+        product = rows.sum("sample-pca", dense.back_project, weights, shift=self.shift)[0]
+        for _ in range(0 if few else 2):
             basis = _cast(orthonormal(product), self.shift)
             product = rows.sum("sample-pca", _power, shift=self.shift, basis=basis)
             check_squares(product.sum(), self.shift.dtype)
         return complete(orthonormal(product), at_least, rng)
+
+    def _principal_scores(self, size: int) -> np.ndarray:
+        """Mixes of a few long rows that are their unit principal directions, without iterating."""
+        gram = np.zeros((len(self.sample),) * 2)
+        for _, _, tile in dense.tiles(self.sample, self.shift, len(self.sample), 2048):
+            gram += tile @ tile.T
+        check_squares(np.trace(gram), self.shift.dtype)
+        return inverse_root(gram)[:, :size]
 
     @cached_property
     def _sample(self) -> Data:

@@ -10,7 +10,7 @@ from dlms_dist.solvers.core import Core, graph_core, kmeans_core
 from dlms_dist.solvers.extension import Verdicts, extend, most_likely, require_room
 from dlms_dist.solvers.metric import Metric, Recipe, principal_axes
 from dlms_dist.solvers.pairs import Pairs
-from dlms_dist.solvers.propagation import Answers, cautious, estimate_noise
+from dlms_dist.solvers.propagation import Answers, calibrated, cautious, estimate_noise
 
 #: The core of a large job has from one to four times this many rows.
 CORE_ROWS = 8000
@@ -46,16 +46,11 @@ def label_all(
     core: Core, answers: Answers, units: Callable[[], Blocks], pairs: Pairs, known: np.ndarray
 ) -> Verdicts:
     """The verdict on every row. ``units`` gives their unit rows, if the core is not all of them."""
-    beliefs = core.beliefs
-    noise = estimate_noise(beliefs.doubts)
-    assumed = cautious(noise, beliefs.count)
+    beliefs, count = core.beliefs, core.beliefs.count
     if len(core.rows) == len(known):
-        verdicts = Verdicts(*most_likely(beliefs.values), beliefs.doubts, core.voters)
-    else:
-        rows = units()
-        require_room(rows, pairs, beliefs.count, len(core.voters.anchors))
-        clusters = np.append(answers.clusters_of_known(beliefs.values[:, : beliefs.count]), -1)
-        verdicts = extend(rows, core.voters, pairs, clusters.astype(np.int16)[known], assumed)
-    # The messages assumed more mistakes than there are, which users should not be told of.
-    wrong = verdicts.doubts * (noise / (1 - noise) * (1 - assumed) / assumed)
-    return replace(verdicts, doubts=wrong / (wrong + 1 - verdicts.doubts))
+        return Verdicts(*most_likely(beliefs.values), beliefs.doubts, core.voters)
+    rows, noise = units(), estimate_noise(beliefs.doubts)
+    require_room(rows, pairs, count, len(core.voters.anchors))
+    clusters = np.append(answers.clusters_of_known(beliefs.values[:, :count]), -1).astype(np.int16)
+    verdicts = extend(rows, core.voters, pairs, clusters[known], cautious(noise, count))
+    return replace(verdicts, doubts=calibrated(verdicts.doubts, noise, count))

@@ -132,9 +132,8 @@ def kmeans_core(metric: Metric, answers: Answers, count: int, rng: np.random.Gen
         found = propagate(from_centres, answers, voters.evidence(rows), count, noise)
         tally = voters.tally(rows, one_hot(found.labels, count))
         spread = max(1 - np.linalg.norm(tally, axis=1).sum() / len(rows), 1e-4)
-        cost = _CONCENTRATION * len(rows) * np.log(spread) + BROKEN_PAIR * answers.broken(
-            found.labels
-        )
+        cost = _CONCENTRATION * len(rows) * np.log(spread)
+        cost += BROKEN_PAIR * answers.broken(found.labels).sum()
         return cost, found, voters.updated(tally)
 
     starts = in_parallel(

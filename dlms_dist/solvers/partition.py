@@ -5,7 +5,7 @@ cluster and merging greedily moves whole groups. One score judges all the result
 """
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -84,6 +84,8 @@ class Search:
                 pool.append(self._refine(self._merge(cells, 0)))
         for first in range(0, n_moves, 2):
             pool.sort(key=lambda found: -found[0])
+            if first == 0 and len(pool) > 2 and pool[0][0] - pool[2][0] < 1e-3:
+                break  # three starts found the same partition on their own
             move = partial(self._move, [found[1] for found in pool])
             pool += in_parallel("split-merge", move, enumerate(rng.spawn(2), first))
         return max(pool, key=lambda found: found[0])[1]
@@ -99,12 +101,18 @@ class Search:
         own = self.graph.spread(one_hot(labels, count))[np.arange(n), labels]
         shares = sizes[labels] / n
         value = np.log(0.05 * shares + own).sum(dtype=np.float64)
-        value -= BROKEN_PAIR * self.answers.broken(labels)
+        value -= self._prices @ self.answers.broken(labels)
         if self.count is None:
             return value - _FINENESS * np.log(shares).sum()
         sums = multiply(membership(labels, count), self.graph.rows)
         value += _COMPACTNESS * np.linalg.norm(sums, axis=1).sum(dtype=np.float64)
         return value - _EVENNESS * n * EVEN * np.log1p(unevenness(sizes) / EVEN)
+
+    @cached_property
+    def _prices(self) -> np.ndarray:
+        """What breaking each pair costs. A must-link costs less where many of them are slips."""
+        slips = self.noise * len(self.answers.pairs.cannot) / max(1, len(self.answers.pairs.must))
+        return BROKEN_PAIR * np.where(self.answers.same, max(0.25, 1 - 1.5 * slips), 1)
 
     def halve(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Cut every cluster in two at once, by the sign of its own Fiedler vector."""
@@ -164,7 +172,7 @@ class Search:
         members = membership(cells, size)
         flows = multiply(members, self.graph.spread(one_hot(cells, size)))[:, :size]
         votes = np.zeros((size, size))
-        weights = self.trust * np.where(self.answers.same, BROKEN_PAIR + 1, -BROKEN_PAIR)
+        weights = self.trust * self._prices * np.where(self.answers.same, 4 / 3, -1)
         np.add.at(votes, tuple(cells[self.answers.links.T]), weights)
         sums = multiply(members, self.graph.rows).astype(np.float64)
         groups = merge(

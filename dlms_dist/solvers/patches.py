@@ -24,4 +24,4 @@ def learn_patch_atoms(
     # The ridge keeps the finest detail, which is mostly noise, from being raised the most.
     whitening = vectors / np.sqrt(values + (0.1 * values.mean() or 1)) @ vectors.T
     sample = found @ whitening.astype(np.float32)
-    return whitening, learn_on_sample(sample, n_atoms, n_nonzero, 150, rng)
+    return whitening, learn_on_sample(sample, n_atoms, n_nonzero, 80, rng)

@@ -39,10 +39,10 @@ class Answers:
     def same(self) -> np.ndarray:
         return self.pairs.same
 
-    def broken(self, labels: np.ndarray) -> int:
-        """How many pairs ``labels`` contradict."""
+    def broken(self, labels: np.ndarray) -> np.ndarray:
+        """Which pairs ``labels`` contradict."""
         first, second = self.links.T
-        return int(np.count_nonzero((labels[first] == labels[second]) != self.same))
+        return (labels[first] == labels[second]) != self.same
 
     def clusters_of_known(self, beliefs: np.ndarray) -> np.ndarray:
         """The cluster that suits each known label best, a different one for each."""
@@ -108,7 +108,17 @@ def cautious(noise: float, count: int) -> float:
     A row's pull on its neighbours comes back to it. With many clusters, that echo would let a wrong
     must-link carry off a row against all its neighbours, so pairs count for less there.
     """
-    return min(0.35, noise * max(1, count / 2))
+    return min(0.35, noise * max(1, count / 2 - 4))
+
+
+def calibrated(doubts: np.ndarray, noise: float, count: int) -> np.ndarray:
+    """Doubts that were worked out at the ``cautious`` chance, brought back to ``noise``.
+
+    Left as they are, they would raise the next estimate of the noise, until pairs meant nothing.
+    """
+    assumed = cautious(noise, count)
+    wrong = doubts * (noise / (1 - noise) * (1 - assumed) / assumed)
+    return wrong / (wrong + 1 - doubts)
 
 
 def propagate(
@@ -120,19 +130,20 @@ def propagate(
 ) -> Beliefs:
     """Sweep from ``start``. ``evidence`` gives what the others' beliefs say about each row."""
     first, second = (frozen(column, np.int32) for column in answers.links.T)
-    same, values, noise = answers.same, start, cautious(noise, count)
+    same, values, assumed = answers.same, start, cautious(noise, count)
     to_first = to_second = np.ones((len(first), start.shape[1]), np.float32)
     clamped = None
     if answers.known.max(initial=-1) >= 0:
         clamped = np.append(answers.clusters_of_known(start[:, :count]), -1)[answers.known]
     for _ in range(_SWEEPS):
         to_first, to_second = (
-            kernels.send(values, second, to_second, same, noise),
-            kernels.send(values, first, to_first, same, noise),
+            kernels.send(values, second, to_second, same, assumed),
+            kernels.send(values, first, to_first, same, assumed),
         )
         values = evidence(values)
         if clamped is not None:
             kernels.clamp(values, clamped)
         kernels.absorb(values, first, to_first)
         kernels.absorb(values, second, to_second)
-    return Beliefs(values, count, kernels.doubt(values, first, to_first, same, noise))
+    doubts = kernels.doubt(values, first, to_first, same, assumed)
+    return Beliefs(values, count, calibrated(doubts, noise, count))

@@ -1,5 +1,6 @@
 """Choosing the features and the metric's recipe, by how well they predict held-out must-links."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -81,30 +82,49 @@ def informative_rows(
 
 
 def choose(
-    candidates: list[Candidate], pairs: Pairs, count: int, rng: np.random.Generator
+    first: Candidate,
+    rivals: Callable[[], list[Candidate]],
+    pairs: Pairs,
+    count: int,
+    rng: np.random.Generator,
 ) -> Candidate:
-    """The first candidate, unless another is clearly better."""
-    if len(candidates) == 1 or count == 1:
-        return candidates[0]
-    seed = int(rng.integers(2**31))
+    """``first``, unless a rival is clearly better. They are made only if it leaves room for one."""
+    if count == 1:
+        return first
+    seed, others = int(rng.integers(2**31)), None
     cut = partial(_cut, pairs, count, seed)
-    if len(pairs.must) < _AMPLE_MUST_LINKS and (first := cut(candidates[0])) > 0.1:
+    if len(pairs.must) < _AMPLE_MUST_LINKS and (own := cut(first)) > 0.1:
         # Few axes always give a tidier graph, so only a far smaller cut is a reason to change.
-        cuts = in_parallel("choose-metric", cut, candidates[1:])
-        if min(cuts) < 0.5 * first - 0.02:
-            candidates = candidates.copy()
-            candidates.insert(0, candidates.pop(1 + int(np.argmin(cuts))))
+        others = rivals()
+        cuts = in_parallel("choose-metric", cut, others)
+        if min(cuts) < 0.5 * own - 0.02:
+            best = int(np.argmin(cuts))
+            first, others[best] = others[best], first
     if len(pairs.must) < _LEAST_MUST_LINKS:
-        return candidates[0]
+        return first
     folds = pairs.folds(_FOLDS, rng)[: len(pairs.must)]
     held = [folds == fold for fold in range(_FOLDS if len(folds) < 300 else 1)]
-    jobs = product(candidates, held)
-    found = in_parallel("choose-metric", partial(_surprise, pairs, count, seed), jobs)
-    losses = np.concatenate(found).reshape(len(candidates), -1)
-    gains = losses[0] - losses
-    errors = gains.std(axis=1, ddof=1) / np.sqrt(gains.shape[1])
-    errors[1:] += _MARGIN
-    return candidates[int(np.argmax(gains.mean(axis=1) - errors))]
+
+    def losses(candidates: list[Candidate]) -> np.ndarray:
+        surprise = partial(_surprise, pairs, count, seed)
+        found = in_parallel("choose-metric", surprise, product(candidates, held))
+        return np.concatenate(found).reshape(len(candidates), -1)
+
+    own_losses = losses([first])
+    if own_losses.max() <= np.log(2.5 * len(first.metric.points) / count):
+        return first  # every partner was about as near as its own cluster's members
+    others = others or rivals()
+    gains = own_losses - losses(others)
+    means, errors = (
+        gains.mean(axis=1) - _MARGIN,
+        gains.std(axis=1, ddof=1) / np.sqrt(gains.shape[1]),
+    )
+    best = int(np.argmax(means - errors))
+    # Among several rivals, one often gains a standard error by chance, above all on wrong answers.
+    # So a graph that already falls neatly into its clusters is given up only for three.
+    if means[best] > 3 * errors[best] or (means[best] > errors[best] and cut(first) > 0.04):
+        return others[best]
+    return first
 
 
 def _embed(candidate: Candidate, pairs: Pairs, count: int, seed: int) -> tuple[Graph, np.ndarray]:
