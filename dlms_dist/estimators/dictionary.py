@@ -36,7 +36,7 @@ class DictionaryLearning(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
         error, but with ``"ksvd"`` the paper's ``"omp"``.
     n_batches : int, optional
         Mini-batches before the first pass. By default enough to see each row four times,
-       , from 16 to 256.
+        from 16 to 256.
     max_iter : int
         The most passes over all rows. At 0 the fit stops after the mini-batches.
     tol : float

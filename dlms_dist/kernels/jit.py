@@ -29,5 +29,5 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 def frozen(array: np.ndarray, dtype: Any = None) -> np.ndarray:
     """A contiguous read-only view. Numba would compile again for each other kind of array."""
     view = np.ascontiguousarray(array, dtype=dtype).view()
-    view.setflags(False)
+    view.setflags(write=False)
     return view

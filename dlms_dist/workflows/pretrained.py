@@ -97,7 +97,7 @@ def settle(asked: Preprocessing) -> Preprocessing:
     """``asked`` with the model's own input size, and the commit that its name stands for now."""
     if not (find_spec("torch") and find_spec("transformers")):
         raise ModuleNotFoundError(
-            "pretrained features need PyTorch and Transformers: pip install 'dlms-dist[features]'"
+            "pretrained features need PyTorch and Transformers: install the 'features' extra"
         )
     from transformers.utils import cached_file
 
