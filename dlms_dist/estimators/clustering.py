@@ -140,23 +140,9 @@ class ConstrainedClustering(
             rows = informative_rows(
                 data.n_rows, pairs, known, core_size(data.n_rows, width, guess), rng
             )
-            answers = Answers(pairs.among(rows, data.n_rows), known[rows])
-            if self.embedding is None:
-                features = steps.apply(self.features_, steps.compact(data, rows))
-                k = max(1, min(recipe.size(guess, len(rows)), features.width, len(rows) - 1))
-                # The rarer must-links are, the more of them are slips, which must not remove the
-                # very directions that part two clusters.
-                ridge = 10 + (len(pairs) / max(1, len(pairs.must))) ** 2 / 5
-                self.embedding_ = DLMS(k, ridge=ridge, random_state=seed)
-                embedded = steps.embed(self.embedding_, features, answers, seed, checkpoint)
-                points = embedded.gather("gather-core")
-            else:
-                self.embedding_ = steps.fresh(self.embedding, "embedding", seed)
-                features, everything = steps.apply(self.features_, data), Answers(pairs, known)
-                embedded = steps.embed(self.embedding_, features, everything, seed, checkpoint)
-                points = embedded.take("gather-core", rows)
-            self.centre_ = points.mean(axis=0, dtype=np.float64)
-            points = points - self.centre_.astype(np.result_type(points.dtype, np.float32))
+            answers = Answers(pairs, known).among(rows)
+            k = recipe.size(guess, len(rows))
+            points = self._embed_core(data, Answers(pairs, known), rows, k, seed, checkpoint)
             core = cluster_core(points, answers, recipe, count, guess, method, rng)
             self.recipe_, self.whitening_ = asdict(recipe), core.whitening
             self.n_clusters_, self.reach_ = core.beliefs.count, reach(core, rng)
@@ -276,6 +262,32 @@ class ConstrainedClustering(
         if n_known > count:
             raise ValueError(f"known_labels has {n_known} labels, but n_clusters={count}")
         return count
+
+    def _embed_core(
+        self,
+        data: Data,
+        answers: Answers,
+        rows: np.ndarray,
+        k: int,
+        seed: int,
+        checkpoint: Checkpoint | None,
+    ) -> np.ndarray:
+        """Fit ``embedding_``, and give the core's ``rows`` in it, centred."""
+        if self.embedding is None:
+            features = steps.apply(self.features_, steps.compact(data, rows))
+            # The rarer must-links are, the more of them are slips, which must not remove the
+            # very directions that part two clusters.
+            ridge = 10 + (len(answers.pairs) / max(1, len(answers.pairs.must))) ** 2 / 5
+            k = max(1, min(k, features.width, len(rows) - 1))
+            self.embedding_ = DLMS(k, ridge=ridge, random_state=seed)
+            answers, rows = answers.among(rows), np.arange(len(rows))
+        else:
+            features = steps.apply(self.features_, data)
+            self.embedding_ = steps.fresh(self.embedding, "embedding", seed)
+        embedded = steps.embed(self.embedding_, features, answers, seed, checkpoint)
+        points = embedded.take("gather-core", rows)
+        self.centre_ = points.mean(axis=0, dtype=np.float64)
+        return points - self.centre_.astype(np.result_type(points.dtype, np.float32))
 
     def _keep(
         self,

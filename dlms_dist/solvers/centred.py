@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from dlms_dist.blocks.matrix import Blocks
-from dlms_dist.blocks.sources import Data, local
+from dlms_dist.blocks.plan import Plan
+from dlms_dist.blocks.sources import Data, as_data, local
 from dlms_dist.kernels import dense
 from dlms_dist.solvers.subspace import complete, inverse_root, orthonormal
 
@@ -15,6 +16,8 @@ SAMPLE_ROWS = 4096
 SAMPLE_ELEMENTS = 1 << 26
 #: Each run costs a chunk or two, however many chunks the store has.
 _RUNS = 128
+#: Each block of the sample gives a d x r sum, so beyond this width there are only two.
+_WIDE = 1 << 15
 
 
 def sample_rows(n_rows: int, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -135,7 +138,12 @@ class Centred:
 
     @cached_property
     def _sample(self) -> Data:
-        return local(self.sample)
+        data = local(self.sample)
+        if data.width <= _WIDE:
+            return data
+        n = len(self.sample)
+        halves = Plan(tuple(sorted({0, n // 2, n})), data.plan.step)
+        return as_data(self.sample, runner=data.runner, plan=halves)
 
 
 def _cast(basis: np.ndarray, like: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dlms_dist.blocks.matrix import Blocks
-from dlms_dist.solvers.core import Core, graph_core, kmeans_core
+from dlms_dist.solvers.core import EXACT_ROWS, Core, graph_core, kmeans_core
 from dlms_dist.solvers.extension import Verdicts, extend, most_likely, require_room
 from dlms_dist.solvers.metric import Metric, Recipe, principal_axes
 from dlms_dist.solvers.pairs import Pairs
@@ -35,10 +35,18 @@ def cluster_core(
     rng: np.random.Generator,
 ) -> Core:
     """``count`` clusters of centred rows, or as many as fit best; ``guess`` sizes the search."""
-    metric = Metric(points, principal_axes(points), recipe, guess)
-    if method == "graph":
-        return graph_core(metric, answers, count, guess, rng)
-    count = count or graph_core(metric, answers, None, guess, rng).beliefs.count
+    axes = principal_axes(points)
+    metric = Metric(points, axes, recipe, guess)
+    if method == "graph" or count is None:
+        core = graph_core(metric, answers, count, guess, rng)
+        if count is None and len(points) > EXACT_ROWS and core.beliefs.count > 50:
+            # The guess saw too few rows for this many clusters, and landmarks blur small ones.
+            guess = max(core.beliefs.count, len(points) // 50 + 1)
+            metric = Metric(points, axes, recipe, guess)
+            core = graph_core(metric, answers, None, guess, rng)
+        if method == "graph":
+            return core
+        count = core.beliefs.count
     return kmeans_core(metric, answers, count, rng)
 
 

@@ -20,6 +20,7 @@ class Recipe:
     prior : how many must-links it takes for their scatter to count as much as the identity.
     keep : if not 0, only this many times the number of clusters of whitened axes remain.
     rounds : how often the graph's own edges then refine the scatter.
+    shrinkage : the identity's share in the scatter, once edges or clusters have refined it.
     neighbours : the most that a row has in the exact graph.
     floor : fainter axes are first raised to this share of the largest variance.
     """

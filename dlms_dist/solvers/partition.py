@@ -35,8 +35,8 @@ _COMPACTNESS = 2
 _EVENNESS = 1.5
 #: Without a count, each halving of the clusters earns this times log 2 a row. More cuts up rings.
 _FINENESS = 0.2
-#: The most cells that the first guess at the count starts from.
-_CELLS = 400
+#: The first guess at the count starts from a cell for six anchors, within these bounds.
+_CELLS = 400, 2000
 
 
 def spectral_rows(
@@ -136,7 +136,8 @@ class Search:
         """How many clusters remain when a much finer partition is merged for as long as it pays."""
         rows = self.graph.rows
         smooth = unit_rows(self.graph.spread(self.graph.spread(rows)))
-        cells = kmeans(smooth, max(1, min(len(rows) // 4, _CELLS)), rng, 3)
+        most = np.clip(len(self.graph.anchors) // 6, *_CELLS)
+        cells = kmeans(smooth, max(1, min(len(rows) // 4, most)), rng, 3)
         return int(self._merge(cells, 0).max()) + 1
 
     def _start(

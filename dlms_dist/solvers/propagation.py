@@ -26,7 +26,7 @@ _SWEEPS = 30
 
 @dataclass(frozen=True)
 class Answers:
-    """The pairs among the driver's rows, and each row's known label or -1."""
+    """Pairs, and each row's known label or -1."""
 
     pairs: Pairs
     known: np.ndarray
@@ -38,6 +38,10 @@ class Answers:
     @cached_property
     def same(self) -> np.ndarray:
         return self.pairs.same
+
+    def among(self, rows: np.ndarray) -> "Answers":
+        """The answers within the sorted ``rows``, numbered by their places in it."""
+        return Answers(self.pairs.among(rows, len(self.known)), self.known[rows])
 
     def broken(self, labels: np.ndarray) -> np.ndarray:
         """Which pairs ``labels`` contradict."""
