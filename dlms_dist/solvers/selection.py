@@ -25,7 +25,8 @@ _RECIPES = {
 }
 
 _FOLDS = 3
-_LEAST_MUST_LINKS = 6
+#: With fewer, held-out must-links would choose by chance.
+_LEAST_MUST_LINKS = 12
 _AMPLE_MUST_LINKS = 50
 #: A smaller gain in the mean log rank did not carry over to accuracy.
 _MARGIN = 0.02
