@@ -13,8 +13,8 @@ from benchmarks.accuracy import IMAGES, default, load, problem
 from benchmarks.datasets import accuracy, answer
 from benchmarks.timing import row
 
-#: The peer fills an n x n matrix in Python loops.
-PEER_ROWS = 3000
+#: The peer works through every implied pair in Python loops, so it gets small jobs only.
+PEER_ROWS = 1000
 
 
 def ask(name, seed, totals):
@@ -67,7 +67,7 @@ def main():
                 "random": (at_random, spots),
             }
             if n <= PEER_ROWS and not args.no_peer:
-                runs["active-semi-supervised-clustering"] = (by_peer, [100, 300, n])
+                runs["active-semi-supervised-clustering"] = (by_peer, [100, 300])
             for title, (function, totals) in runs.items():
                 jobs = [(function, name, seed, totals) for seed in range(args.seeds)]
                 scores = dict(zip(totals, np.mean(list(pool.map(_run, jobs)), axis=0), strict=True))

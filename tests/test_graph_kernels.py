@@ -112,7 +112,8 @@ def test_propagation_is_exact_on_a_tree_of_pairs(shape, noise, clamp, seed):
     chances /= chances.sum()
     marginals = np.array([np.bincount(column, chances, count) for column in worlds.T])
     assert_allclose(found.values, neighbours.widen(marginals), atol=1e-4)
-    assert_allclose(found.doubts, chances @ wrong, atol=1e-4)
+    odds = (chances @ wrong) / (chances @ ~wrong) * (1 - slip) / slip * noise / (1 - noise)
+    assert_allclose(found.doubts, odds / (1 + odds), atol=1e-4)
 
 
 def test_thousands_of_messages_to_one_row_do_not_underflow():

@@ -42,6 +42,7 @@ def bucket():
         files = s3fs.S3FileSystem(endpoint_url=os.environ["AWS_ENDPOINT_URL"])
         files.mkdir("bucket")
         yield files
+        files.rm("bucket", recursive=True)  # moto's servers in one process share their buckets
         s3fs.S3FileSystem.clear_instance_cache()
         server.stop()
 

@@ -46,7 +46,7 @@ def test_the_core_never_imports_torch():
 
 def test_without_the_extra_the_error_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setattr(pretrained, "find_spec", lambda name: None)
-    with pytest.raises(ImportError, match=r"dlms-dist\[features\]"):
+    with pytest.raises(ImportError, match=r"the .features. extra"):
         ingest(write_folder(tmp_path / "photos", kinds(1, 1)), tmp_path / "store", features="any")
     assert not (tmp_path / "store").exists()
 

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from dlms_dist.kernels.beliefs import evidence
-from dlms_dist.kernels.dense import unit_rows
+from dlms_dist.kernels.dense import gram, unit_rows
 from dlms_dist.kernels.merging import merge
 from dlms_dist.kernels.neighbours import multiply
 from dlms_dist.solvers.graph import Graph, adjacency, in_parallel, membership
@@ -105,8 +105,15 @@ class Search:
         if self.count is None:
             return value - _FINENESS * np.log(shares).sum()
         sums = multiply(membership(labels, count), self.graph.rows)
-        value += _COMPACTNESS * np.linalg.norm(sums, axis=1).sum(dtype=np.float64)
+        value += self._compactness * np.linalg.norm(sums, axis=1).sum(dtype=np.float64)
         return value - _EVENNESS * n * EVEN * np.log1p(unevenness(sizes) / EVEN)
+
+    @cached_property
+    def _compactness(self) -> float:
+        """The weight of compact clusters. It fades in few dimensions, where it would cut curves."""
+        spread = gram(self.graph.rows - self.graph.rows.mean(axis=0))
+        dimensions = float(np.trace(spread) ** 2 / max(float(np.vdot(spread, spread)), 1e-20))
+        return _COMPACTNESS * min(1, dimensions / 6) ** 3
 
     @cached_property
     def _prices(self) -> np.ndarray:
@@ -180,7 +187,7 @@ class Search:
             np.bincount(cells).astype(np.float64),
             flows.astype(np.float64),
             votes,
-            sums @ sums.T * (_COMPACTNESS**2 if self.count else 0),
+            sums @ sums.T * (self._compactness**2 if self.count else 0),
             float(evenness if self.count else _FINENESS),
             self.count or max(1, self.answers.known.max() + 1),
             self.count is None,
