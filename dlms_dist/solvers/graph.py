@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from dlms_dist.blocks.matrix import each
 from dlms_dist.blocks.pieces import join
@@ -83,6 +84,10 @@ class Graph(ABC):
         """The leading eigenvectors of the graph with the signed edges ``pulls`` added."""
 
     @abstractmethod
+    def n_parts(self) -> int:
+        """How many parts have no edge between them."""
+
+    @abstractmethod
     def rebuilt(self, rows: np.ndarray) -> "Graph":
         """The graph of the same items in another metric."""
 
@@ -119,6 +124,9 @@ class ExactGraph(Graph):
     def spectrum(self, pulls: Any, count: int, rng: np.random.Generator) -> np.ndarray:
         return _leading_vectors(self._weights + pulls, count, rng)
 
+    def n_parts(self) -> int:
+        return int(connected_components(self._weights)[0])
+
     def rebuilt(self, rows: np.ndarray) -> Graph:
         return ExactGraph(rows, self.n_ties)
 
@@ -153,6 +161,9 @@ class LandmarkGraph(Graph):
     def spectrum(self, pulls: Any, count: int, rng: np.random.Generator) -> np.ndarray:
         weights = sparse.csr_array(self._ties.T) @ (self._ties + pulls @ self._ties)
         return multiply(self._ties, _leading_vectors(weights, count, rng))
+
+    def n_parts(self) -> int:
+        return len(np.unique(connected_components(self._gather @ self._ties)[1][self._cells]))
 
     def rebuilt(self, rows: np.ndarray) -> Graph:
         """Landmarks move to the means of their rows, which is also a step of k-means."""

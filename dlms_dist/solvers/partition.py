@@ -110,10 +110,15 @@ class Search:
 
     @cached_property
     def _compactness(self) -> float:
-        """The weight of compact clusters. It fades in few dimensions, where it would cut curves."""
+        """The weight of compact clusters. It fades in few dimensions, where it would cut curves.
+
+        A graph in more parts than clusters needs all of it: nothing else says which to join.
+        """
         spread = gram(self.graph.rows - self.graph.rows.mean(axis=0))
         dimensions = float(np.trace(spread) ** 2 / max(float(np.vdot(spread, spread)), 1e-20))
-        return _COMPACTNESS * min(1, dimensions / 6) ** 3
+        if dimensions >= 6 or self.graph.n_parts() > (self.count or 0):
+            return _COMPACTNESS
+        return _COMPACTNESS * (dimensions / 6) ** 3
 
     @cached_property
     def _prices(self) -> np.ndarray:
