@@ -77,6 +77,7 @@ def main():
                     *(f"{scores[at]:.1f}" if at in scores else "" for at in (100, 300, n)),
                 )
                 axes.semilogx(totals, list(scores.values()), ".-", label=title)
+            axes.minorticks_off()
             axes.set(title=name, xlabel="pairs answered", ylabel="accuracy, %")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     figure.savefig(IMAGES / "pair_loop.png", dpi=100)
