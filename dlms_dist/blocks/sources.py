@@ -200,4 +200,7 @@ def _dask_blocks(array: Any, plan: Plan, runner: Runner) -> Blocks:
     )
     (whole_rows,) = dask.optimize(whole_rows)
     parts = tuple(TaskRef(key) for key in dask.core.flatten(whole_rows.__dask_keys__()))
-    return _in_blocks(Blocks(parts, plan.edges, runner, dict(whole_rows.__dask_graph__())), plan)
+    # Optimising drops a persisted array's futures, and a lazy result must keep them alive.
+    futures = {key: node for key, node in array.__dask_graph__().items() if hasattr(node, "client")}
+    graph = dict(whole_rows.__dask_graph__()) | futures
+    return _in_blocks(Blocks(parts, plan.edges, runner, graph), plan)
