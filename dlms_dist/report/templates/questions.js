@@ -19,13 +19,15 @@ function withStore(use) {
 }
 
 function restore() {
-  withStore((store) => (answers = store.getItem(STORE) ?? ""));
+  withStore((store) => (answers = store.getItem(STORE) ?? history.state?.[STORE] ?? ""));
   show();
 }
 
 function record(changed) {
   answers = changed;
   withStore((store) => store.setItem(STORE, answers));
+  // A local file's storage can come back empty after a quick reload; the history entry does not.
+  history.replaceState({ [STORE]: answers }, "");
   show();
 }
 
