@@ -80,10 +80,6 @@ def _principal_rows(data: Data, width: int, rng: np.random.Generator) -> np.ndar
 
 
 def _guess_count(metric: Metric, pairs: Pairs, known: np.ndarray, rng: np.random.Generator) -> int:
-    graph = first_graph(metric, pairs, np.ones(len(pairs)), 1, rng)[0]
-    return max(
-        2,
-        Search(graph, Answers(pairs, known), None, np.ones(len(pairs)), FIRST_NOISE).rough_count(
-            rng
-        ),
-    )
+    trust = np.ones(len(pairs))
+    graph = first_graph(metric, pairs, trust, 1, rng)[0]
+    return max(2, Search(graph, Answers(pairs, known), None, trust, FIRST_NOISE).rough_count(rng))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dlms_dist.blocks.matrix import Blocks
-from dlms_dist.solvers.core import EXACT_ROWS, Core, graph_core, kmeans_core
+from dlms_dist.solvers.core import EXACT_ROWS, EXACT_ROWS_EACH, Core, graph_core, kmeans_core
 from dlms_dist.solvers.extension import Verdicts, extend, most_likely, require_room
 from dlms_dist.solvers.metric import Metric, Recipe, principal_axes
 from dlms_dist.solvers.pairs import Pairs
@@ -41,7 +41,7 @@ def cluster_core(
         core = graph_core(metric, answers, count, guess, rng)
         if count is None and len(points) > EXACT_ROWS and core.beliefs.count > 50:
             # The guess saw too few rows for this many clusters, and landmarks blur small ones.
-            guess = max(core.beliefs.count, len(points) // 50 + 1)
+            guess = max(core.beliefs.count, len(points) // EXACT_ROWS_EACH + 1)
             metric = Metric(points, axes, recipe, guess)
             core = graph_core(metric, answers, None, guess, rng)
         if method == "graph":

@@ -21,8 +21,9 @@ from dlms_dist.solvers.propagation import (
 )
 from dlms_dist.solvers.voters import AnchorVoters, CentreVoters, Voters
 
-#: Up to this many rows, or fifty for each cluster, every row is an anchor.
+#: Up to this many rows in all, or for each cluster, every row is an anchor.
 EXACT_ROWS = 4000
+EXACT_ROWS_EACH = 50
 
 _RELEARNINGS = 2
 #: The share of "different" pairs that may have been answered "same", before there is an estimate.
@@ -68,7 +69,7 @@ def first_graph(
     weight, must = metric.pair_term(pairs.must, trust[: len(pairs.must)])
     rows, whitening = metric.whitened((weight, must))
     graph: Graph
-    if n <= max(EXACT_ROWS, 50 * count):
+    if n <= max(EXACT_ROWS, EXACT_ROWS_EACH * count):
         # In a small cluster, a row's tenth neighbour is already a stranger.
         graph = ExactGraph(rows, int(np.clip(0.6 * n / count, 5, metric.recipe.neighbours)))
     else:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dlms_dist.kernels.neighbours import on_sphere
-from dlms_dist.solvers.subspace import descending
+from dlms_dist.solvers.subspace import descending, effective_dimensions
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,5 @@ class Metric:
         # Cosines alone would lose the distance from the mean, which matters in few dimensions.
         # ``on_sphere`` adds an axis that keeps it; the scale sets how much that axis weighs.
         spread = whitening.T * self._variances @ whitening
-        dimensions = np.trace(spread) ** 2 / np.vdot(spread, spread)
-        whitening *= dimensions / (3 * np.sqrt(np.trace(spread)))
+        whitening *= effective_dimensions(spread) / (3 * np.sqrt(np.trace(spread)))
         return on_sphere(self.points @ whitening.astype(np.float32)), self._scaling @ whitening

@@ -26,6 +26,7 @@ from dlms_dist.solvers.propagation import (
     unevenness,
     vote_floor,
 )
+from dlms_dist.solvers.subspace import effective_dimensions
 
 #: What the score charges for a broken pair, in nats.
 BROKEN_PAIR = 3
@@ -114,8 +115,7 @@ class Search:
 
         A graph in more parts than clusters needs all of it: nothing else says which to join.
         """
-        spread = gram(self.graph.rows - self.graph.rows.mean(axis=0))
-        dimensions = float(np.trace(spread) ** 2 / max(float(np.vdot(spread, spread)), 1e-20))
+        dimensions = effective_dimensions(gram(self.graph.rows - self.graph.rows.mean(axis=0)))
         if dimensions >= 6 or self.graph.n_parts() > (self.count or 0):
             return _COMPACTNESS
         return _COMPACTNESS * (dimensions / 6) ** 3

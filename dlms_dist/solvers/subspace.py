@@ -67,3 +67,8 @@ def inverse_root(matrix: np.ndarray) -> np.ndarray:
     values, vectors = descending(matrix)
     keep = values > _NEGLIGIBLE**2 * values.max(initial=0)
     return vectors[:, keep] / np.sqrt(values[keep])
+
+
+def effective_dimensions(scatter: np.ndarray) -> float:
+    """How many axes of equal variance would be as spread out as ``scatter``."""
+    return float(np.trace(scatter) ** 2 / max(float(np.vdot(scatter, scatter)), 1e-20))
