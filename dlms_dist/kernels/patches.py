@@ -1,6 +1,7 @@
 """Small patches of images, and their sparse codes pooled over a grid."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -22,6 +23,7 @@ def small_shape(height: int, width: int) -> tuple[int, int]:
     return max(1, round(height * scale)), max(1, round(width * scale))
 
 
+@lru_cache(8)
 def _lanczos(old: int, new: int) -> np.ndarray:
     """The (new, old) matrix that resamples one axis."""
     distance = (np.arange(old) + 0.5) * new / old - (np.arange(new)[:, None] + 0.5)
@@ -33,10 +35,11 @@ def shrink(rows: np.ndarray, *, shape: tuple[int, ...]) -> np.ndarray:
     """Flat images of shape (h, w[, c]) as float32 planes (n, c, h', w'), each at unit range."""
     height, width = shape[:2]
     # Patches ignore an image's offset and scale, so remove both before float32 loses digits.
-    wide = rows.astype(np.result_type(rows.dtype, np.float32))
-    wide -= wide.min(axis=1, keepdims=True)
-    top = wide.max(axis=1, keepdims=True)
-    wide /= np.where(top > 0, top, 1)
+    real = np.result_type(rows.dtype, np.float32)
+    low, high = (end(rows, axis=1, keepdims=True).astype(real) for end in (np.min, np.max))
+    wide = rows.astype(real)
+    wide -= low
+    wide /= np.where(high > low, high - low, 1)
     images = wide.astype(np.float32, copy=False).reshape(len(rows), height, -1)
     small = small_shape(height, width)
     if small[0] < height:
@@ -103,6 +106,7 @@ def _extract(planes: np.ndarray, patches: np.ndarray) -> None:
                             patches[patch, target + np.uint64(dx)] = (value - mean) * scale
 
 
+@lru_cache(8)
 def _shares(length: int) -> tuple[np.ndarray, np.ndarray]:
     """For each pixel of an axis, the cell centre before it, and the share of the one after."""
     place = np.clip((np.arange(length) + 0.5) * CELLS / length - 0.5, 0, CELLS - 1)

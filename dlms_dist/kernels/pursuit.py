@@ -1,6 +1,7 @@
 """Batch pursuit on the Gram matrix: orthogonal matching pursuit and orthogonal least squares."""
 
 import copy
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,27 +9,22 @@ import numpy as np
 from dlms_dist.kernels.jit import frozen, kernel
 from dlms_dist.kernels.simd import (
     LANES,
-    lane_numbers,
-    largest,
-    load,
+    PANEL_BYTES,
+    at_largest,
     load_like,
     padded,
-    smallest,
     splat,
     store,
     where_greater,
+    zeros,
 )
 
 #: The Gram matrix of this many atoms is 1 GB.
 MAX_ATOMS = 16_384
 
-_TILE_BYTES = 1 << 18
 _GROUP_BYTES = 1 << 15
-#: In multiples of this, a product has no ragged edge whose rows are rounded differently, so a
-#: row's code does not depend on its place.
-_BLAS_ROWS = 48
-#: Up to this width of float32 rows, ``_multiply`` is faster than BLAS.
-_NARROW = 100
+#: Rows that are multiplied in one pass over the dictionary.
+_BATCH = 48
 
 
 class Codes(NamedTuple):
@@ -41,10 +37,9 @@ class Codes(NamedTuple):
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * dtype.itemsize
     raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)
 
 
 class Coder:
@@ -61,77 +56,101 @@ class Coder:
         wide = padded(self.n_atoms, 4 * LANES) <= 1.25 * self.n_atoms
         self.lanes = 4 * LANES if wide else LANES
         # Padding atoms are zero, so they are never chosen.
-        self.columns = np.zeros((dictionary.shape[1], padded(self.n_atoms, self.lanes)), dtype)
-        self.columns[:, : self.n_atoms] = dictionary.T
-        self.gram = aligned((self.columns.shape[1],) * 2, dtype)
-        np.matmul(self.columns.T.copy(), self.columns, out=self.gram)
+        columns = np.zeros((dictionary.shape[1], padded(self.n_atoms, self.lanes)), dtype)
+        columns[:, : self.n_atoms] = dictionary.T
+        self.gram = aligned((columns.shape[1],) * 2, self.dtype)
+        np.matmul(columns.T.copy(), columns, out=self.gram)
+        self._panels = self._packed(columns)
 
     def after(self, matrix: np.ndarray) -> "Coder":
         """A coder of ``rows @ matrix`` that never forms that product. Its errors mean nothing."""
         fused = copy.copy(self)
-        fused.columns = (matrix @ self.columns).astype(self.dtype)
+        fused._panels = self._packed(matrix @ np.hstack(list(self._panels)))
         return fused
 
     def __call__(self, rows: np.ndarray, previous: np.ndarray | None = None) -> Codes:
         """Code ``rows``. A row keeps its ``previous`` atoms, refitted, where they do better."""
-        n, width, size = len(rows), len(self.gram), self.dtype.itemsize
-        codes = self._blank(n)
-        tile = padded(max(1, min(n, max(192, _TILE_BYTES // (width * size)))), _BLAS_ROWS)
+        n, width, depth, size = len(rows), len(self.gram), self.n_nonzero, self.dtype.itemsize
+        atoms = np.empty((n, depth), np.int16) if previous is None else previous.astype(np.int16)
+        codes = Codes(atoms, np.empty((n, depth), self.dtype), np.empty(n, self.dtype))
         # Rows advance in groups, so that the processor overlaps their chains of dependent steps.
-        group = int(np.clip(_GROUP_BYTES // (width * size * (self.n_nonzero + 1)), 1, 8))
-        work = aligned((group * (self.n_nonzero + 1) * width,), self.dtype)
-        products = aligned((tile, width), self.dtype)
-        eps = np.finfo(self.dtype).eps
-        fixed = frozen(self.gram), work, (0,) * self.lanes, self.least_squares, self.dtype.type(eps)
-        for first in range(0, n, tile):
-            span = slice(first, first + tile)
-            part = frozen(rows[span], self.dtype)
-            new = Codes(*(array[span] for array in codes))
-            spare = -len(part) % _BLAS_ROWS
-            whole = (
-                np.vstack([part, np.zeros((spare, part.shape[1]), part.dtype)]) if spare else part
-            )
-            if self.dtype == np.float32 and len(self.columns) <= _NARROW:
-                _multiply(frozen(whole), frozen(self.columns), products)
-            else:
-                np.matmul(whole, self.columns, out=products[: len(whole)])
-            if previous is not None:
-                old = self._blank(len(part))
-                old.atoms[:] = previous[span]
-                _pursue(part, products, *fixed, True, *old)
-            _pursue(part, products, *fixed, False, *new)
-            if previous is not None:
-                better = old.errors < new.errors
-                for kept, other in zip(new, old, strict=True):
-                    kept[better] = other[better]
+        group = min(8, max(1, _GROUP_BYTES // (width * size * (depth + 1))))
+        work = aligned((group * (depth + 1) * width,), self.dtype)
+        products = aligned((_BATCH, width), self.dtype)
+        lanes = (0,) * self._panels.shape[2], (0,) * self.lanes
+        fixed = frozen(self._panels), frozen(self.gram), products, work, *lanes, self.least_squares
+        _code(frozen(rows, self.dtype), *fixed, previous is not None, *codes)
         if not np.isfinite(codes.errors).all():
             raise ValueError(f"X has values too large to square in {self.dtype}; rescale it")
         return codes
 
-    def _blank(self, n: int) -> Codes:
-        shape = (n, self.n_nonzero)
-        return Codes(
-            np.empty(shape, np.int16), np.empty(shape, self.dtype), np.empty(n, self.dtype)
-        )
+    def _packed(self, columns: np.ndarray) -> np.ndarray:
+        """``columns`` as contiguous panels, each as wide as six rows of sums in registers allow."""
+        lanes = min(self.lanes, PANEL_BYTES // self.dtype.itemsize)
+        panels = aligned((columns.shape[1] // lanes, len(columns), lanes), self.dtype)
+        panels.transpose(1, 0, 2)[:] = columns.reshape(len(columns), -1, lanes)
+        return panels
 
 
 @kernel
-def _multiply(rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
-    """``rows @ columns``, six rows at a time. Unlike BLAS in float32, it rounds every row alike."""
-    width = columns.shape[1]
-    for i in range(0, len(rows), 6):
-        for a in range(0, width, LANES):
-            p = q = r = s = t = u = splat(out, 0)
+def _code(
+    rows: np.ndarray,
+    panels: np.ndarray,
+    gram: np.ndarray,
+    products: np.ndarray,
+    work: np.ndarray,
+    panel_lanes: tuple[int, ...],
+    lanes: tuple[int, ...],
+    least_squares: bool,
+    compare: bool,
+    atoms: np.ndarray,
+    values: np.ndarray,
+    errors: np.ndarray,
+) -> None:
+    """Code ``rows`` in batches. With ``compare``, the given ``atoms`` stay if they do better."""
+    shape = (_BATCH, atoms.shape[1])
+    fresh = np.empty(shape, atoms.dtype), np.empty(shape, gram.dtype), np.empty(_BATCH, gram.dtype)
+    for first in range(0, len(rows), _BATCH):
+        span = slice(first, first + _BATCH)
+        part, kept = rows[span], (atoms[span], values[span], errors[span])
+        _multiply(part, panels, panel_lanes, products)
+        _pursue(part, products, gram, work, lanes, least_squares, compare, *kept)
+        if compare:
+            _pursue(part, products, gram, work, lanes, least_squares, not compare, *fresh)
+            for i in range(len(part)):
+                if fresh[2][i] <= errors[first + i]:
+                    errors[first + i] = fresh[2][i]
+                    for t in range(shape[1]):
+                        atoms[first + i, t], values[first + i, t] = fresh[0][i, t], fresh[1][i, t]
+
+
+@kernel
+def _multiply(
+    rows: np.ndarray, panels: np.ndarray, lanes: tuple[int, ...], out: np.ndarray
+) -> None:
+    """Each row's product with each atom, six rows at a time.
+
+    Unlike BLAS, it rounds every row alike, so that a row's code does not depend on its place.
+    """
+    zero, last = zeros(out, lanes), len(rows) - 1
+    for panel in range(len(panels)):
+        for i in range(0, len(rows), 6):
+            p = q = r = s = t = u = zero
             for k in range(rows.shape[1]):
-                column = load(columns, k * width + a)
-                p = p + splat(out, rows[i, k]) * column
-                q = q + splat(out, rows[i + 1, k]) * column
-                r = r + splat(out, rows[i + 2, k]) * column
-                s = s + splat(out, rows[i + 3, k]) * column
-                t = t + splat(out, rows[i + 4, k]) * column
-                u = u + splat(out, rows[i + 5, k]) * column
-            for row, sums in enumerate((p, q, r, s, t, u)):
-                store(out, (i + row) * width + a, sums)
+                column = load_like(panels, (panel * rows.shape[1] + k) * len(lanes), zero)
+                p = p + splat(zero, rows[i, k]) * column
+                q = q + splat(zero, rows[min(i + 1, last), k]) * column
+                r = r + splat(zero, rows[min(i + 2, last), k]) * column
+                s = s + splat(zero, rows[min(i + 3, last), k]) * column
+                t = t + splat(zero, rows[min(i + 4, last), k]) * column
+                u = u + splat(zero, rows[min(i + 5, last), k]) * column
+            place, width = i * out.shape[1] + panel * len(lanes), out.shape[1]
+            store(out, place, p)
+            store(out, place + width, q)
+            store(out, place + 2 * width, r)
+            store(out, place + 3 * width, s)
+            store(out, place + 4 * width, t)
+            store(out, place + 5 * width, u)
 
 
 @kernel
@@ -142,7 +161,6 @@ def _pursue(
     work: np.ndarray,
     lanes: tuple[int, ...],
     least_squares: bool,
-    eps: float,
     forced: bool,
     atoms: np.ndarray,
     values: np.ndarray,
@@ -155,19 +173,18 @@ def _pursue(
     squared norms of their parts outside the chosen span, and their products with each orthonormal
     direction so far. Indices are unsigned, which spares a test for negative ones.
     """
-    n, depth = atoms.shape
+    n, depth = len(rows), atoms.shape[1]
     width, step = len(gram), len(lanes)
     stretch = (depth + 1) * step
     group = len(work) // ((depth + 1) * width)
-    real, u = gram.dtype.type, np.uint64
+    real, u, eps = gram.dtype.type, np.uint64, np.finfo(gram.dtype).eps
     flat = real(100) * eps  # an atom with less than this outside the span is inside it
     factor = np.empty((group, depth, depth), gram.dtype)  # Cholesky; reciprocals on the diagonal
     floor = np.empty(group, gram.dtype)
     chosen = np.empty(group, np.int64)
     count = np.empty(group, np.int64)
-    numbers = lane_numbers(gram, lanes)
-    zero, one, flats = splat(numbers, 0), splat(numbers, 1), splat(numbers, flat)
-    stride, beyond = splat(numbers, step), splat(numbers, width - 1)
+    zero = zeros(gram, lanes)
+    one, flats = splat(zero, 1), splat(zero, flat)
 
     for first in range(0, n, group):
         size = min(group, n - first)
@@ -179,17 +196,16 @@ def _pursue(
             errors[i] = energy
             floor[g] = energy * (real(16) * eps) ** 2
             count[g] = 0
-            top, at, index = zero, zero, numbers
+            top, at = zero, zero
             for a in range(0, width, step):
-                product = load_like(products, (first + g) * width + a, numbers)
+                product = load_like(products, (first + g) * width + a, zero)
                 store(work, place, product)
                 store(work, place + step, one)
                 score = product * product
-                at = where_greater(score, top, index, at)
+                at = where_greater(score, top, splat(zero, a), at)
                 top = where_greater(score, top, score, top)
-                index, place = index + stride, place + stretch
-            best = splat(numbers, largest(top))
-            chosen[g] = int(smallest(where_greater(best, top, beyond, at)))
+                place += stretch
+            chosen[g] = at_largest(top, at)
 
         for t in range(depth):
             for g in range(size):
@@ -217,29 +233,28 @@ def _pursue(
                 if t == depth - 1:
                     continue
 
-                scales, gains = splat(numbers, scale), splat(numbers, gain)
+                scales, gains = splat(zero, scale), splat(zero, gain)
                 top, at, base = zero, zero, place
                 for ahead in range(0, width, step):
                     # Back and forth, so that a step starts with what the last left in the cache.
                     a = ahead if t % 2 else width - step - ahead
-                    place, index = base + a * (depth + 1), numbers + splat(numbers, a)
-                    direction = load_like(gram, j * width + a, numbers)
+                    place = base + a * (depth + 1)
+                    direction = load_like(gram, j * width + a, zero)
                     for s in range(t):
-                        earlier = load_like(work, place + (2 + s) * step, numbers)
-                        direction = direction - splat(numbers, factor[g, t, s]) * earlier
+                        earlier = load_like(work, place + (2 + s) * step, zero)
+                        direction = direction - splat(zero, factor[g, t, s]) * earlier
                     direction = direction * scales
                     store(work, place + (2 + t) * step, direction)
-                    product = load_like(work, place, numbers) - gains * direction
+                    product = load_like(work, place, zero) - gains * direction
                     store(work, place, product)
                     score = product * product
                     if least_squares:
-                        left = load_like(work, place + step, numbers) - direction * direction
+                        left = load_like(work, place + step, zero) - direction * direction
                         store(work, place + step, left)
                         score = where_greater(left, flats, score / left, zero)
-                    at = where_greater(score, top, index, at)
+                    at = where_greater(score, top, splat(zero, a), at)
                     top = where_greater(score, top, score, top)
-                best = splat(numbers, largest(top))
-                chosen[g] = int(smallest(where_greater(best, top, beyond, at)))
+                chosen[g] = at_largest(top, at)
 
         for g in range(size):
             i = u(first + g)

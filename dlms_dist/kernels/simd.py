@@ -8,12 +8,14 @@ processor has. Loads and stores take flat offsets into C-contiguous arrays and c
 import operator
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
 LANES = 16
+#: An eighth of what the processor's vector registers hold.
+PANEL_BYTES = 256 if binding.get_host_cpu_features().get("avx512f") else 64
 
 intrinsic: Any = extending.intrinsic  # callers do not pass its first argument
 
@@ -73,26 +75,30 @@ def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
     return types.none(array, types.intp, Vector(array.dtype, value.lanes)), build
 
 
+def _everywhere(builder: Any, value: Any, lanes: int) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined)
+    first = builder.insert_element(empty, value, _INT(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(_INT, lanes)(None))
+
+
 @intrinsic
 def splat(_: Any, like: Any, value: Any) -> Any:
     """``value`` in every lane, in the float type of ``like``, an array or a vector."""
     vector = like if isinstance(like, Vector) else Vector(like.dtype)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
-        first = builder.insert_element(empty, args[1], _INT(0))
-        return builder.shuffle_vector(first, empty, ir.VectorType(_INT, vector.lanes)(None))
+        return _everywhere(builder, args[1], vector.lanes)
 
     return vector(like, like.dtype), build
 
 
 @intrinsic
-def lane_numbers(_: Any, like: Any, lanes: Any) -> Any:
-    """0, 1, 2 and so on, one for each item of the tuple ``lanes``, whose length Numba knows."""
+def zeros(_: Any, like: Any, lanes: Any) -> Any:
+    """A zero for each item of the tuple ``lanes``, whose length Numba knows."""
     vector = Vector(like.dtype, len(lanes))
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return context.get_value_type(vector)([float(lane) for lane in range(vector.lanes)])
+        return context.get_value_type(vector)(None)
 
     return vector(like, lanes), build
 
@@ -138,8 +144,21 @@ def _reduction(name: str) -> Any:
 
 
 largest = _reduction("fmax")
-smallest = _reduction("fmin")
 total = _reduction("fadd")
+
+
+@intrinsic
+def at_largest(_: Any, scores: Any, offsets: Any) -> Any:
+    """The first lane with the largest of ``scores``, plus that lane's entry in ``offsets``."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        best = _call(builder, "vector.reduce.fmax", scores, args[0].type.element, args[:1])
+        equal = builder.fcmp_unordered("==", args[0], _everywhere(builder, best, scores.lanes))
+        lane = builder.cttz(builder.bitcast(equal, ir.IntType(scores.lanes)), cgutils.true_bit)
+        offset = builder.fptosi(builder.extract_element(args[1], lane), cgutils.intp_t)
+        return builder.add(offset, builder.zext(lane, cgutils.intp_t))
+
+    return types.intp(scores, scores), build
 
 
 def _define(python_operator: Any, instruction: str) -> None:

@@ -176,7 +176,7 @@ def learn_on_sample(
     size = min(len(sample), batch_rows(n_atoms, n_nonzero))
     gram, cross = np.zeros((n_atoms, n_atoms)), np.zeros_like(atoms)
     for number in range(1, n_batches + 1):
-        batch = sample[rng.choice(len(sample), size, replace=False)]
+        batch = sample.take(rng.choice(len(sample), size, replace=False), axis=0)
         codes = Coder(atoms, n_nonzero, sample.dtype, pursuit)(batch)
         # Early batches were coded with poor atoms, so they are forgotten quickly.
         memory = (1 - 1 / number) ** 15

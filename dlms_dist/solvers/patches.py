@@ -19,7 +19,7 @@ def learn_patch_atoms(
     found = patches.extract(planes)
     textured = np.flatnonzero(np.einsum("ij,ij->i", found, found) > 0)
     if len(textured):
-        found = found[rng.choice(textured, min(_PATCHES, len(textured)), replace=False)]
+        found = found.take(rng.choice(textured, min(_PATCHES, len(textured)), replace=False), 0)
     values, vectors = np.linalg.eigh((found.T @ found).astype(np.float64) / len(found))
     # The ridge keeps the finest detail, which is mostly noise, from being raised the most.
     whitening = vectors / np.sqrt(values + (0.1 * values.mean() or 1)) @ vectors.T
