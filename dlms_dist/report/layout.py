@@ -25,7 +25,7 @@ def lay_out(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         start = start / start[:, 0].std() + rng.normal(0, 0.01, (n, 2))
         start = _descend(start.astype(np.float32), _affinities(rows), rng)
     low, high = start.min(axis=0), start.max(axis=0)
-    return 0.5 + (start - (low + high) / 2) / np.where(high > low, high - low, 1)
+    return np.divide(start - low, high - low, out=np.full_like(start, 0.5), where=high > low)
 
 
 def principal_scores(rows: np.ndarray, count: int) -> np.ndarray:
