@@ -16,6 +16,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from benchmarks.datasets import accuracy
 from dlms_dist import DCA, DLMS, DUCA, ConstrainedClustering, PatchCodes, TraceRatio, load
+from dlms_dist.estimators import choosing, patches
 from tests.cases import pairs_of
 from tests.fits import after_iteration, interrupt
 
@@ -263,3 +264,27 @@ def test_images_resume_from_a_checkpoint_without_a_seed(count, tmp_path):
     assert_array_equal(
         model.fit(images, **pairs).confidence_, expected.fit(images, **pairs).confidence_
     )
+
+
+@pytest.mark.parametrize("rival", [2, 3], ids=["more components", "pixels"])
+def test_a_resumed_fit_keeps_to_the_choice_that_it_began_with(rival, tmp_path, monkeypatch):
+    images, pairs = IMAGES[:600], pairs_of(LABELS[:600], 600)
+    model = ConstrainedClustering(10, checkpoint=tmp_path / "c")
+    monkeypatch.setattr(choosing, "choose", lambda first, rivals, *_: rivals()[rival])
+    begun = model.fit(images, **pairs).embedding_.components_
+    monkeypatch.setattr(choosing, "choose", lambda first, *_: first)
+    assert_array_equal(model.fit(images, **pairs).embedding_.components_, begun)
+    model.set_params(checkpoint=None).fit(images, **pairs)
+    assert model.embedding_.components_.shape != begun.shape
+
+
+def test_the_patches_of_a_few_images_are_coded_once(monkeypatch):
+    coded, pooled_codes = [], patches.pooled_codes
+
+    def counting(rows, **options):
+        coded.append(len(rows))
+        return pooled_codes(rows, **options)
+
+    monkeypatch.setattr(patches, "pooled_codes", counting)
+    ConstrainedClustering(10, features="patches", random_state=0).fit(IMAGES[:300])
+    assert sum(coded) == 300

@@ -232,3 +232,10 @@ def test_a_wrong_width_is_refused():
     for call in (model.transform, model.predict, model.assign, model.score, model.suggest_pairs):
         with pytest.raises(ValueError, match=r"11 features.*expecting 12"):
             call(X[:, 1:])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_tiny_cluster_does_not_overrun_a_large_one(seed):
+    rng, labels = np.random.default_rng(seed), np.repeat(range(4), [400, 100, 30, 15])
+    rows = 1.5 * rng.standard_normal((4, 50))[labels] + rng.standard_normal((len(labels), 50))
+    assert accuracy(labels, fit(rows, 4, "graph").labels_) == 100

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from dlms_dist.kernels import beliefs, merging, neighbours
+from dlms_dist.kernels import beliefs, cutting, merging, neighbours
 from dlms_dist.solvers.graph import ExactGraph, LandmarkGraph, adjacency
 from dlms_dist.solvers.pairs import check_pairs
 from dlms_dist.solvers.propagation import Answers, cautious, propagate
@@ -64,15 +64,59 @@ def test_whiten_keeps_the_digits_of_offset_rows():
 
 
 @pytest.mark.parametrize("landmarks", [False, True])
-def test_a_graph_is_a_reversible_walk_and_inside_keeps_to_clusters(landmarks):
+def test_a_graph_is_a_reversible_walk(landmarks):
     rows, labels = units(120, 4, 0), np.arange(120) % 3
     graph = LandmarkGraph(rows, rows[:25]) if landmarks else ExactGraph(rows, 10)
     walk = graph.spread(np.eye(120, dtype=np.float32))
     assert_allclose(walk.sum(axis=1), 1, rtol=1e-5)
     assert_array_equal(walk > 0, walk.T > 0)
-    reached = graph.inside(labels)((labels == 1).astype(np.float32))
-    assert reached[labels == 1].any()
-    assert not reached[labels != 1].any()
+    assert graph.cut(labels) == pytest.approx(walk[labels[:, None] != labels].sum() / 120, rel=1e-5)
+
+
+@pytest.mark.parametrize("landmarks", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_fiedler_is_the_dense_power_iteration_within_each_cluster(landmarks, seed):
+    rows = units(150, 4, seed)
+    labels, start = rows[:, :3].argmax(axis=1), np.random.default_rng(seed).standard_normal(150)
+    graph = LandmarkGraph(rows, rows[:25]) if landmarks else ExactGraph(rows, 10)
+    links, weights = graph.edges
+    inside = labels[links[:, 0]] == labels[links[:, 1]]
+    found = cutting.fiedler(start, labels, (links[inside], weights[inside]), graph.hubs(labels))
+    for cluster in range(3):
+        own = labels == cluster
+        if landmarks:
+            ties = graph._ties.toarray()[own]
+            dense = ties / np.maximum(ties.sum(axis=0), 1e-30) @ ties.T
+        else:
+            dense = graph._weights.toarray()[np.ix_(own, own)]
+        degrees, vector, before = dense.sum(axis=1) + 0.1, start[own], 0
+        for _ in range(30):
+            step = dense @ vector / degrees + 0.3 * (vector - before)
+            step -= np.average(step, weights=degrees)
+            vector, before = step / np.linalg.norm(step), vector / np.linalg.norm(step)
+        assert_allclose(found[own], vector, atol=1e-4)
+
+
+@given(st.integers(1, 100), st.integers(1, 12), st.integers(2, 20), seeds)
+def test_seeds_are_those_of_plain_greedy_kmeans_plus_plus(n, count, d, seed):
+    rows, count = units(n, d, seed), min(count, n)
+    found = cutting.spread_seeds(rows, count, np.random.default_rng(seed))
+    rng, distances = np.random.default_rng(seed), 1 - rows.astype(float) @ rows.T
+    assert found[0] == rng.integers(n)
+    for number, draws in list(enumerate(rng.random((count, 4))))[1:]:
+        nearest = distances[found[:number]].min(axis=0).clip(0)
+        trials = np.searchsorted(np.cumsum(nearest), draws * nearest.sum())
+        costs = np.minimum(distances, nearest).sum(axis=1)
+        assert costs[found[number]] == pytest.approx(costs[trials].min(), abs=1e-4)
+
+
+@given(st.integers(1, 50), st.integers(1, 3), seeds)
+def test_recur_is_chebyshevs_step(n, vectors, seed):
+    matrix = sparse.random_array((n, n), density=0.15, format="csr", dtype=np.float32, rng=seed)
+    current, before = np.random.default_rng(seed).random((2, n, 16 * vectors), np.float32)
+    expected = 1.5 * (matrix @ current + 0.3 * current) - before
+    neighbours.recur(matrix, current, before, 1.5, -0.3)
+    assert_allclose(before, expected, atol=1e-5)
 
 
 def test_the_spectrum_finds_every_separate_component():

@@ -41,7 +41,7 @@ def iterates(solver, count):
     """P, Y and D at the start and after each iteration."""
     return [
         (
-            state.projection,
+            state.frame.projection,
             to_csr(state.coding.codes.gather("t"), ATOMS).toarray(),
             state.dictionary,
         )
@@ -53,8 +53,8 @@ def iterates(solver, count):
 def test_the_gradient_agrees_with_finite_differences(weights):
     solver, model = solver_for(weights), dense.Model(X, K, **PAIRS, **weights)
     state = solver.start()
-    P, D = state.projection, state.dictionary
-    G = solver.gradient(P, state.projected.persist("test"), state.coding, D, state.objective)
+    P, D = state.frame.projection, state.dictionary
+    G = solver.gradient(P, state.frame.projected.persist("test"), state.coding, D, state.objective)
     Y = dense.pursue(model.X @ P, D, T)
     slopes = [
         (model.objective(P + nudge, Y, D) - model.objective(P - nudge, Y, D)) / 2e-6

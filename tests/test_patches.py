@@ -16,6 +16,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from dlms_dist import PatchCodes, load, sparse_encode
 from dlms_dist.kernels import patches
+from dlms_dist.progress import listen
 from tests.cases import short_blocks, stored
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -143,3 +144,11 @@ def test_impossible_sizes_are_named(model, images, message):
 def test_images_of_another_shape_are_refused():
     with pytest.raises(ValueError, match=r"shape \(4, 16\)"):
         fitted().transform(IMAGES.reshape(-1, 4, 16))
+
+
+def test_a_few_thousand_small_images_are_shared_among_threads():
+    images, events = noise(3000, 8, 8), []
+    with listen(events.append):
+        whole = fitted().transform(np.tile(images, (2, 1, 1)))
+    assert max(event.total for event in events) == 3
+    assert_array_equal(whole[3000:], fitted().transform(images))

@@ -149,7 +149,7 @@ class Threads(Runner):
 
         options: dict[str, Any] = {}
         get = self._get
-        if get is dask.threaded.get and (len(tasks) <= 2 or self.threads == 1):
+        if get is dask.threaded.get and (self.threads == 1 or _is_chain(graph, tasks)):
             get = dask.get
         if get in (dask.threaded.get, dask.get):
             others = list(dask.callbacks.Callback.active)
@@ -161,6 +161,13 @@ class Threads(Runner):
             for value in values[len(fetch) :]
         ]
         return values[: len(fetch)], kept
+
+
+def _is_chain(graph: Graph, tasks: set[Any]) -> bool:
+    """Whether there is a lone task, or one and its successor: threads would only add delay."""
+    return len(tasks) <= 1 + (
+        len(tasks) == 2 and any(tasks & graph[key].dependencies for key in tasks)
+    )
 
 
 def literal(value: Any) -> DataNode:

@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -21,6 +22,7 @@ from dlms_dist.blocks.runners import Runner, Threads, active_runner, literal
 class Data:
     """n items of shape ``item_shape``, flattened to rows of their stored ``dtype``.
 
+    ``plan`` is how the source was cut, from which the edges of ``blocks`` follow.
     ``lazy`` says whether results should be Dask arrays. ``costly`` says that a pass over the rows
     reads or computes them. ``source`` is the address that workers must be able to open, if any.
     """
@@ -70,17 +72,30 @@ class Data:
         """Lazily, the rows with these numbers, which are distinct and in rising order."""
         if len(rows) == self.n_rows:
             return self
-        old, step = self.blocks, self.plan.step
-        bounds = np.searchsorted(rows, old.edges).tolist()
-        parts = [
-            Task(None, ChosenRows, part, literal(rows[low:high] - start), step)
-            for part, start, (low, high) in zip(
-                old.parts, old.edges, pairwise(bounds), strict=False
-            )
-            if high > low
-        ]
-        plan = Plan(tuple(sorted(set(bounds))), step)
-        return replace(self, blocks=replace(old, parts=tuple(parts), edges=plan.edges), plan=plan)
+        blocks = self._chosen(rows, np.searchsorted(rows, self.blocks.edges))
+        return replace(self, blocks=blocks, plan=Plan(blocks.edges, self.plan.step))
+
+    def divided(self, least_rows: int) -> "Data":
+        """The same rows in up to eight blocks, for work that is costly even when rows are few."""
+        edges = self.blocks.edges
+        parts = min(8, self.n_rows // least_rows) // (len(edges) - 1)
+        if parts < 2:
+            return self
+        cuts = [np.linspace(*span, parts + 1).astype(int) for span in pairwise(edges)]
+        return replace(self, blocks=self._chosen(np.arange(self.n_rows), np.concatenate(cuts)))
+
+    def _chosen(self, rows: np.ndarray, cuts: np.ndarray) -> Blocks:
+        """``rows``, cut at these places in it. Each new block must lie within an old one."""
+        old, edges, parts = self.blocks, tuple(np.unique(cuts).tolist()), []
+        for low, high in pairwise(edges):
+            index = bisect(old.edges, rows[low]) - 1
+            own = literal(rows[low:high] - old.edges[index])
+            parts.append(Task(None, ChosenRows, old.parts[index], own, self.plan.step))
+        return replace(old, parts=tuple(parts), edges=edges)
+
+    def replaced(self, rows: np.ndarray) -> "Data":
+        """The driver's ``rows``, which were computed from these, on the same runner."""
+        return replace(as_data(rows, runner=self.runner), plan=self.plan)
 
     def holding(self, blocks: Blocks, width: int, dtype: Any) -> "Data":
         """Persisted ``blocks`` that were computed from these rows."""

@@ -1,5 +1,6 @@
 """The choices that depend on the data, made on a few thousand rows on the driver."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from dlms_dist.estimators import steps
 from dlms_dist.estimators.patches import MAX_CHANNELS, PatchCodes
 from dlms_dist.solvers.centred import SAMPLE_ELEMENTS, Centred
 from dlms_dist.solvers.core import first_graph
+from dlms_dist.solvers.joint import search_width
 from dlms_dist.solvers.metric import Metric, Recipe, principal_axes
 from dlms_dist.solvers.pairs import Pairs
 from dlms_dist.solvers.partition import Search
@@ -19,10 +21,44 @@ from dlms_dist.solvers.selection import Candidate, adapted, choose, informative_
 _LARGE_ROWS = 10_000
 
 
+@dataclass(frozen=True)
+class Principal:
+    """Rows of features, and the basis that was found for their ``width`` leading directions."""
+
+    rows: np.ndarray
+    basis: np.ndarray
+    width: int
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The fitted features, the metric's recipe, and the count of clusters or a first guess at it.
+
+    ``n_components`` is how many the recipe needs of an embedding. If the choice was made on all
+    the rows, ``principal`` spares the embedding the same work.
+    """
+
+    features: Any
+    recipe: Recipe
+    guess: int
+    n_components: int
+    principal: Principal | None
+
+
 def choose_features(
-    features: Any, data: Data, pairs: Pairs, known: np.ndarray, count: int | None, seed: int
-) -> tuple[Any, Recipe, int]:
-    """The fitted features, the metric's recipe, and ``count`` or a first guess at it."""
+    features: Any,
+    data: Data,
+    pairs: Pairs,
+    known: np.ndarray,
+    count: int | None,
+    seed: int,
+    begun: tuple[int, int | None] | None,
+) -> Choice:
+    """Try the kinds of features and their recipes on a sample that is rich in pairs.
+
+    A fit that has ``begun`` on features of some width, with some number of components, keeps to
+    them: a close choice could go the other way on another machine or in another release.
+    """
     rng = np.random.default_rng(seed)
     large = data.n_rows > max(_LARGE_ROWS, 50 * (count or 0))
     size = min(
@@ -32,13 +68,19 @@ def choose_features(
     rows = informative_rows(data.n_rows, pairs, known, size, rng)
     some = local(data.blocks.take("sample-rows", rows).reshape(-1, *data.item_shape))
     pairs = pairs.among(rows, data.n_rows)
-    views = _views(features, data, some, seed)
+    views, whole = _views(features, data, some, seed), len(rows) == data.n_rows
+    principals: dict[str, Principal] = {}
+    widths: dict[str, int] = {}
 
     def candidates(view: str) -> list[Candidate]:
         nonlocal count
         recipes = recipes_for(view, count or 0, large)
-        width = max(recipe.size(count or 0, len(rows)) for recipe in recipes)
-        points = _principal_rows(steps.apply(views[view], some), width, rng)
+        sizes = [recipe.size(count or 0, len(rows)) for recipe in recipes]
+        width = max(max(sizes) + 10, search_width(sizes[0]) if whole and view == usual else 0)
+        points, principal = _principal_rows(steps.apply(views[view], some), width, rng)
+        widths[view] = principal.rows.shape[1]
+        if whole:
+            principals[view] = principal
         axes = principal_axes(points)
         recipes = adapted(recipes, axes[0], len(pairs.must))
         if count is None:
@@ -53,7 +95,18 @@ def choose_features(
         return others + [found for view in other_views for found in candidates(view)]
 
     best = choose(first, rivals, pairs, min(count, len(rows)), rng)
-    return views[best.view], best.metric.recipe, count
+
+    def sizes(candidate: Candidate) -> tuple[int, int]:
+        width, n = widths[candidate.view], data.n_rows
+        return width, max(1, min(candidate.metric.recipe.size(count or 0, n), width, n - 1))
+
+    def as_begun(candidate: Candidate) -> bool:
+        return begun in (None, sizes(candidate), (sizes(candidate)[0], None))
+
+    if not as_begun(best):
+        best = next(filter(as_begun, [first, *rivals()]), best)
+    recipe, principal = best.metric.recipe, principals.get(best.view)
+    return Choice(views[best.view], recipe, count, sizes(best)[1], principal)
 
 
 def _views(features: Any, data: Data, some: Data, seed: int) -> dict[str, Any]:
@@ -73,10 +126,14 @@ def _views(features: Any, data: Data, some: Data, seed: int) -> dict[str, Any]:
     return views
 
 
-def _principal_rows(data: Data, width: int, rng: np.random.Generator) -> np.ndarray:
+def _principal_rows(
+    data: Data, width: int, rng: np.random.Generator
+) -> tuple[np.ndarray, Principal]:
     """The rows in their leading principal directions. No pair takes part, so none can leak."""
-    centred = Centred(local(data.blocks.gather("features")), rng)
-    return centred.project(centred.principal_basis(width + 10, 1, rng))[0].gather("project")
+    rows = data.blocks.gather("features")
+    centred = Centred(local(rows), rng)
+    basis = centred.principal_basis(width, rng)
+    return centred.project(basis)[0].gather("project"), Principal(rows, basis, width)
 
 
 def _guess_count(metric: Metric, pairs: Pairs, known: np.ndarray, rng: np.random.Generator) -> int:

@@ -12,7 +12,7 @@ from dlms_dist.blocks.matrix import Blocks
 from dlms_dist.blocks.sources import Data
 from dlms_dist.estimators import steps
 from dlms_dist.estimators.base import Estimator, choice, give_back, size, whole_number
-from dlms_dist.estimators.choosing import choose_features
+from dlms_dist.estimators.choosing import Choice, choose_features
 from dlms_dist.estimators.dlms import DLMS
 from dlms_dist.estimators.folds import hit_rates
 from dlms_dist.estimators.projection import Projection
@@ -21,6 +21,7 @@ from dlms_dist.solvers import extension, questions
 from dlms_dist.solvers.centred import project_rows, sample_rows
 from dlms_dist.solvers.clustering import cluster_core, core_size, label_all
 from dlms_dist.solvers.descent import Checkpoint
+from dlms_dist.solvers.joint import search_width
 from dlms_dist.solvers.known import given_doubts, matching_numbers, number_known, with_known
 from dlms_dist.solvers.pairs import Pairs, check_pairs
 from dlms_dist.solvers.propagation import Answers, estimate_noise
@@ -133,16 +134,17 @@ class ConstrainedClustering(
             pairs = with_known(given, known, rng)
             if core_size(data.n_rows, data.width, count or 0) < data.n_rows:
                 extension.require_room(data.blocks, pairs, count or 1, count or 1)
-            self.features_, recipe, guess = choose_features(
-                self.features, data, pairs, known, count, seed
-            )
+            begun = checkpoint.sizes if checkpoint else None
+            if begun and self.embedding is not None:
+                begun = begun[0], None
+            chosen = choose_features(self.features, data, pairs, known, count, seed, begun)
+            self.features_, recipe, guess = chosen.features, chosen.recipe, chosen.guess
             width = getattr(self.features_, "_n_features_out", data.width)
             rows = informative_rows(
                 data.n_rows, pairs, known, core_size(data.n_rows, width, guess), rng
             )
             answers = Answers(pairs, known).among(rows)
-            k = recipe.size(guess, len(rows))
-            points = self._embed_core(data, Answers(pairs, known), rows, k, seed, checkpoint)
+            points = self._embed_core(data, Answers(pairs, known), rows, chosen, seed, checkpoint)
             core = cluster_core(points, answers, recipe, count, guess, method, rng)
             self.recipe_, self.whitening_ = asdict(recipe), core.whitening
             self.n_clusters_, self.reach_ = core.beliefs.count, reach(core, rng)
@@ -268,23 +270,29 @@ class ConstrainedClustering(
         data: Data,
         answers: Answers,
         rows: np.ndarray,
-        k: int,
+        chosen: Choice,
         seed: int,
         checkpoint: Checkpoint | None,
     ) -> np.ndarray:
         """Fit ``embedding_``, and give the core's ``rows`` in it, centred."""
+        principal, basis = chosen.principal, None
         if self.embedding is None:
-            features = steps.apply(self.features_, steps.compact(data, rows))
+            data = steps.compact(data, rows)
+        if principal is None or isinstance(self.features_, str):
+            features = steps.apply(self.features_, data)
+        else:
+            features = data.replaced(principal.rows)
+        if self.embedding is None:
             # The rarer must-links are, the more of them are slips, which must not remove the
             # very directions that part two clusters.
             ridge = 10 + (len(answers.pairs) / max(1, len(answers.pairs.must))) ** 2 / 5
-            k = max(1, min(k, features.width, len(rows) - 1))
-            self.embedding_ = DLMS(k, ridge=ridge, random_state=seed)
+            if principal and principal.width >= search_width(chosen.n_components):
+                basis = principal.basis
+            self.embedding_ = DLMS(chosen.n_components, ridge=ridge, random_state=seed)
             answers, rows = answers.among(rows), np.arange(len(rows))
         else:
-            features = steps.apply(self.features_, data)
             self.embedding_ = steps.fresh(self.embedding, "embedding", seed)
-        embedded = steps.embed(self.embedding_, features, answers, seed, checkpoint)
+        embedded = steps.embed(self.embedding_, features, answers, seed, checkpoint, basis)
         points = embedded.take("gather-core", rows)
         self.centre_ = points.mean(axis=0, dtype=np.float64)
         return points - self.centre_.astype(np.result_type(points.dtype, np.float32))

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from dlms_dist.blocks.matrix import Blocks
 from dlms_dist.blocks.sources import Data
 from dlms_dist.estimators.base import choice, give_back_codes, number
@@ -135,8 +137,14 @@ class DLMS(Projection):
             step=None if self.step is None else number("step", self.step, positive=True),
         )
 
-    def _solve(self, data: Data, pairs: Pairs, checkpoint: Checkpoint | None) -> State:
-        state = super()._solve(data, pairs, checkpoint)
+    def _solve(
+        self,
+        data: Data,
+        pairs: Pairs,
+        checkpoint: Checkpoint | None,
+        principal: np.ndarray | None = None,
+    ) -> State:
+        state = super()._solve(data, pairs, checkpoint, principal)
         assert state.dictionary is not None
         self.dictionary_ = state.dictionary
         return state

@@ -8,12 +8,14 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from dlms_dist.blocks.sources import Data
 from dlms_dist.estimators.base import Estimator, give_back, size
 from dlms_dist.kernels.dense import unit_rows
-from dlms_dist.kernels.patches import CELLS, SIDE, pooled_codes
+from dlms_dist.kernels.patches import CELLS, PIXELS, SIDE, pooled_codes
 from dlms_dist.kernels.pursuit import Coder
 from dlms_dist.solvers.patches import learn_patch_atoms
 
 MAX_PATCH_ATOMS = 2048
 MAX_CHANNELS = 16
+#: About 8 ms of coding.
+_TASK_PIXELS = 100_000
 
 
 def image_shape(item_shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -95,7 +97,8 @@ class PatchCodes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def _features(self, data: Data) -> Data:
         coder = Coder(self.dictionary_, self.n_nonzero_coefs_, np.dtype(np.float32))
-        return data.derive(
+        pixels = min(data.width, PIXELS)
+        return data.divided(_TASK_PIXELS // pixels).derive(
             pooled_codes,
             self._n_features_out,
             np.float32,

@@ -46,12 +46,20 @@ def fit_unsupervised(step: Any, data: Data, seed: int) -> Any:
 
 
 def embed(
-    step: Any, features: Data, answers: Answers, seed: int, checkpoint: Checkpoint | None
+    step: Any,
+    features: Data,
+    answers: Answers,
+    seed: int,
+    checkpoint: Checkpoint | None,
+    principal: np.ndarray | None,
 ) -> Blocks:
-    """Fit the embedding ``step`` with whatever it can use, and give the embedded rows."""
+    """Fit the embedding ``step`` with whatever it can use, and give the embedded rows.
+
+    ``principal`` is a basis for the features' leading principal directions, if one is at hand.
+    """
     if isinstance(step, Projection):
         with step._fitting(features):
-            return step._solve(features, answers.pairs, checkpoint).projected
+            return step._solve(features, answers.pairs, checkpoint, principal).frame.projected
     if checkpoint:
         raise ValueError("checkpoint needs an embedding that is a DLMS or a TraceRatio")
     if hasattr(step, "_fit_labelled"):

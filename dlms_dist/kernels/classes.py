@@ -14,6 +14,13 @@ def _add_by_class(tile: np.ndarray, labels: np.ndarray, sums: np.ndarray) -> Non
             target[j] += row[j]
 
 
+def class_sums(rows: np.ndarray, labels: np.ndarray, n_classes: int) -> np.ndarray:
+    """Each class's sum of float32 ``rows``, in float32."""
+    sums = np.zeros((n_classes, rows.shape[1]), np.float32)
+    _add_by_class(frozen(rows, np.float32), frozen(labels, np.int64), sums)
+    return sums
+
+
 def class_moments(
     rows: np.ndarray, labels: np.ndarray, *, shift: np.ndarray, n_classes: int, square: bool
 ) -> tuple[np.ndarray, np.ndarray | None]:

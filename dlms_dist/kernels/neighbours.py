@@ -100,9 +100,18 @@ def multiply(matrix: Any, dense: np.ndarray) -> np.ndarray:
     if width % LANES:
         return np.ascontiguousarray(multiply(matrix, widen(dense))[:, :width])
     out = np.empty((matrix.shape[0], width), np.float32)
-    structure = frozen(matrix.indptr, np.int32), frozen(matrix.indices, np.int32)
-    _multiply(*structure, frozen(matrix.data, np.float32), frozen(dense, np.float32), out)
+    _multiply(*_parts(matrix), frozen(dense, np.float32), out, 0.0, 0.0)
     return out
+
+
+def recur(matrix: Any, current: np.ndarray, before: np.ndarray, scale: float, shift: float) -> None:
+    """Chebyshev's step: ``before`` becomes ``scale (matrix - shift I) current - before``."""
+    _multiply(*_parts(matrix), frozen(current), before, scale, shift)
+
+
+def _parts(matrix: Any) -> tuple[np.ndarray, ...]:
+    structure = frozen(matrix.indptr, np.int32), frozen(matrix.indices, np.int32)
+    return *structure, frozen(matrix.data, np.float32)
 
 
 def widen(dense: np.ndarray) -> np.ndarray:
@@ -119,6 +128,8 @@ def _multiply(
     values: np.ndarray,
     dense: np.ndarray,
     out: np.ndarray,
+    scale: float,
+    shift: float,
 ) -> None:
     width = out.shape[1]
     for i in range(len(out)):
@@ -126,4 +137,7 @@ def _multiply(
             total = splat(out, 0)
             for entry in range(np.uint64(pointers[i]), np.uint64(pointers[i + 1])):
                 total = total + splat(out, values[entry]) * load(dense, columns[entry] * width + a)
+            if scale:
+                total = total - splat(out, shift) * load(dense, i * width + a)
+                total = total * splat(out, scale) - load(out, i * width + a)
             store(out, i * width + a, total)

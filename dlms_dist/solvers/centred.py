@@ -107,10 +107,10 @@ class Centred:
         """The sample's rows of X basis, on the driver."""
         return project_rows(self._sample, self.mean, basis).gather("project-sample")
 
-    def principal_basis(self, size: int, at_least: int, rng: np.random.Generator) -> np.ndarray:
+    def principal_basis(self, size: int, rng: np.random.Generator) -> np.ndarray:
         """An orthonormal basis close to the sample's ``size`` leading principal directions.
 
-        It is smaller where the sample has lower rank, but has ``at_least`` columns.
+        It is smaller where the sample has lower rank, but is never empty.
         """
         if size >= self.data.width:
             return np.eye(self.data.width)
@@ -120,21 +120,26 @@ class Centred:
             mix = self._principal_scores(size)
         else:
             mix = rng.standard_normal((len(self.sample), size))
-        weights = rows.split(_cast(mix, self.shift))
-        product = rows.sum("sample-pca", dense.back_project, weights, shift=self.shift)[0]
+
+        def mixed(mix: np.ndarray) -> np.ndarray:
+            weights = rows.split(_cast(mix, self.shift))
+            return rows.sum("sample-pca", dense.back_project, weights, shift=self.shift)[0]
+
         for _ in range(0 if few else 2):
-            basis = _cast(orthonormal(product), self.shift)
-            product = rows.sum("sample-pca", _power, shift=self.shift, basis=basis)
-            check_squares(product.sum(), self.shift.dtype)
-        return complete(orthonormal(product), at_least, rng)
+            # Normalising on the side of the rows costs the same however wide they are.
+            scores = rows.map(dense.project, shift=self.shift, basis=_cast(mixed(mix), self.shift))
+            mix = scores.gather("sample-pca")
+            check_squares(mix.sum(dtype=np.float64), self.shift.dtype)
+            mix = orthonormal(mix, rounds=1)
+        return complete(orthonormal(mixed(mix)), 1, rng)
 
     def _principal_scores(self, size: int) -> np.ndarray:
-        """Mixes of a few long rows that are their unit principal directions, without iterating."""
+        """Mixes of a few long rows that are their principal directions, without iterating."""
         gram = np.zeros((len(self.sample),) * 2)
         for _, _, tile in dense.tiles(self.sample, self.shift, len(self.sample), 2048):
             gram += tile @ tile.T
         check_squares(np.trace(gram), self.shift.dtype)
-        return inverse_root(gram)[:, :size]
+        return inverse_root((gram / (np.trace(gram) or 1)).astype(self.shift.dtype))[:, :size]
 
     @cached_property
     def _sample(self) -> Data:

@@ -1,6 +1,7 @@
 """Clustering the rows that the driver holds: the metric, the graph and the labels in turn."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -110,6 +111,12 @@ def graph_core(
         settled = np.mean(before != beliefs.labels) < 0.005
         if settled and estimate_noise(beliefs.doubts) < 1.5 * noise:
             break
+    if metric.recipe.noisy:
+        # In white noise the graph's borders are ragged, and straight ones that cut about as
+        # little are the better guess.
+        straight = _around_centres(graph.rows, answers, beliefs.count, beliefs.labels, noise)[1]
+        if graph.cut(straight.labels) < 1.25 * graph.cut(beliefs.labels):
+            beliefs = straight
     beliefs = _without_gaps(beliefs, fill=count is not None)
     values = beliefs.values[:, : beliefs.count]
     voters = AnchorVoters(graph.anchors, graph.votes(values), values.sum(axis=0), graph.n_ties)
@@ -122,21 +129,7 @@ def kmeans_core(metric: Metric, answers: Answers, count: int, rng: np.random.Gen
     trust = first_trust(metric, answers.pairs, count, rng)
     rows, whitening = metric.whitened(metric.pair_term(must, trust[: len(must)]))
 
-    def fit(labels: np.ndarray, noise: float) -> tuple[float, Beliefs, CentreVoters]:
-        centres = centres_of(rows, labels, count)
-        spread = 1 - np.einsum("ij,ij->i", rows, centres[labels]).mean()
-        voters = CentreVoters(centres, _CONCENTRATION / max(float(spread), 1e-4))
-
-        def from_centres(values: np.ndarray) -> np.ndarray:
-            return voters.updated(voters.tally(rows, values)).evidence(rows)
-
-        found = propagate(from_centres, answers, voters.evidence(rows), count, noise)
-        tally = voters.tally(rows, one_hot(found.labels, count))
-        spread = max(1 - np.linalg.norm(tally, axis=1).sum() / len(rows), 1e-4)
-        cost = _CONCENTRATION * len(rows) * np.log(spread)
-        cost += BROKEN_PAIR * answers.broken(found.labels).sum()
-        return cost, found, voters.updated(tally)
-
+    fit = partial(_around_centres, rows, answers, count)
     starts = in_parallel(
         "start-labels", lambda own: fit(kmeans(rows, count, own), FIRST_NOISE), rng.spawn(8)
     )
@@ -145,6 +138,25 @@ def kmeans_core(metric: Metric, answers: Answers, count: int, rng: np.random.Gen
     beliefs = _without_gaps(beliefs, fill=True)
     centres = centres_of(rows, beliefs.labels, count)
     return Core(whitening, rows, beliefs, replace(voters, anchors=centres))
+
+
+def _around_centres(
+    rows: np.ndarray, answers: Answers, count: int, labels: np.ndarray, noise: float
+) -> tuple[float, Beliefs, CentreVoters]:
+    """Soft k-means from ``labels``: its cost, its beliefs and its centres."""
+    centres = centres_of(rows, labels, count)
+    spread = 1 - np.einsum("ij,ij->i", rows, centres[labels]).mean()
+    voters = CentreVoters(centres, _CONCENTRATION / max(float(spread), 1e-4))
+
+    def from_centres(values: np.ndarray) -> np.ndarray:
+        return voters.updated(voters.tally(rows, values)).evidence(rows)
+
+    found = propagate(from_centres, answers, voters.evidence(rows), count, noise)
+    tally = voters.tally(rows, one_hot(found.labels, count))
+    spread = max(1 - np.linalg.norm(tally, axis=1).sum() / len(rows), 1e-4)
+    cost = _CONCENTRATION * len(rows) * np.log(spread)
+    cost += BROKEN_PAIR * answers.broken(found.labels).sum()
+    return cost, found, voters.updated(tally)
 
 
 def _without_gaps(beliefs: Beliefs, *, fill: bool) -> Beliefs:

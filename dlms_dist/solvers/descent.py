@@ -1,6 +1,7 @@
 """Running an iteration until it stops, with checkpoints."""
 
 import hashlib
+import math
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -44,9 +45,17 @@ class Checkpoint:
             return None
         return Plan(tuple(self.saved["edges"].tolist()), self.saved["step"])
 
+    @property
+    def sizes(self) -> tuple[int, int | None] | None:
+        """The width of the rows that the fit began on, and its number of components."""
+        if self.saved is None:
+            return None
+        identity = self.saved["identity"]
+        return math.prod(identity["data"]["shape"][1:]), identity["settings"].get("n_components")
+
     def bind(self, data: Data, pairs: Pairs | None, settings: dict[str, Any]) -> None:
         """Say which fit this is, in one read of the data, and refuse another fit's checkpoint."""
-        starts = data.blocks.place(data.plan.edges[:-1])
+        starts = data.blocks.place(data.blocks.edges[:-1])
         digests = data.blocks.map(_row_digests).sum("fingerprint", _digest, starts)
         links = b"" if pairs is None else pairs.links.tobytes() + str(len(pairs.must)).encode()
         self._plan = data.plan

@@ -19,7 +19,7 @@ from dlms_dist.kernels.codes import (
 )
 from dlms_dist.kernels.jit import frozen
 from dlms_dist.kernels.pursuit import Coder, Codes
-from dlms_dist.solvers.subspace import leading
+from dlms_dist.solvers.subspace import leading, normaliser
 
 #: The atoms that each row uses depend on the iteration before. Every so often they pass through
 #: the driver, which bounds the work that a lost worker makes the cluster repeat.
@@ -134,9 +134,10 @@ def least_squares_atoms(gram: np.ndarray, cross: np.ndarray) -> np.ndarray:
     """(Y'Y)^+ Y'Z, from Y'Y and Y'Z. Unused atoms come out as zeros."""
     size = np.sqrt(np.diag(gram))
     scale = np.divide(1, size, out=np.zeros_like(size), where=size > 0)[:, None]
-    # Scaled to a unit diagonal, so that a rarely used atom is not taken for rounding error.
-    inverse = np.linalg.pinv(gram * scale * scale.T, rtol=1e-10, hermitian=True)
-    return scale * (inverse @ (scale * cross))
+    # Scaled to a unit diagonal, so that a rarely used atom is not taken for rounding error. That
+    # is anything below 1e-10, which is a hundred times the usual floor.
+    root = scale * normaliser(gram * scale * scale.T + np.diag(size == 0), longest=100)[0]
+    return root @ (root.T @ cross)
 
 
 def reseed(

@@ -100,7 +100,7 @@ class Streamed(Scatter):
         return self._X.scatter_times(basis)
 
     def principal(self, size: int, rng: np.random.Generator) -> np.ndarray:
-        return self._X.principal_basis(size, 1, rng)
+        return self._X.principal_basis(size, rng)
 
     def inverse(self, ridge: float) -> Callable[[np.ndarray], np.ndarray]:
         rows = np.subtract(self._X.sample, self._X.shift, dtype=self._X.shift.dtype)

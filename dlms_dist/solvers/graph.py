@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,12 @@ from scipy.sparse.csgraph import connected_components
 from dlms_dist.blocks.matrix import each
 from dlms_dist.blocks.pieces import join
 from dlms_dist.blocks.sources import local_runner
-from dlms_dist.kernels.dense import unit_rows
-from dlms_dist.kernels.neighbours import multiply, nearest, ties, widen
+from dlms_dist.kernels.classes import class_sums
+from dlms_dist.kernels.dense import gram, unit_rows
+from dlms_dist.kernels.neighbours import multiply, nearest, recur, ties, widen
 from dlms_dist.kernels.simd import padded
-from dlms_dist.solvers.subspace import descending, inverse_root
+from dlms_dist.solvers.propagation import one_hot
+from dlms_dist.solvers.subspace import descending, lowest, normaliser
 
 LANDMARK_NEIGHBOURS = 5
 
@@ -32,11 +34,14 @@ def adjacency(links: np.ndarray, weights: np.ndarray | float, size: int) -> Any:
     return upper + upper.T
 
 
-def membership(labels: np.ndarray, size: int) -> Any:
-    """The sparse (size, n) matrix whose row k marks the rows labelled k."""
-    n = len(labels)
-    marks = (np.ones(n, np.float32), labels.astype(np.int32), np.arange(n + 1, dtype=np.int32))
-    return sparse.csc_array(marks, shape=(size, n)).tocsr()
+def without_gaps(labels: np.ndarray) -> tuple[np.ndarray, int]:
+    """The labels renumbered from 0 without gaps, and how many there are."""
+    used = np.zeros(labels.max() + 1, bool)
+    used[labels] = True
+    values = np.flatnonzero(used)
+    numbers = np.empty(len(used), np.int64)
+    numbers[values] = np.arange(len(values))
+    return numbers[labels], len(values)
 
 
 def row_shares(matrix: Any) -> Any:
@@ -75,9 +80,14 @@ class Graph(ABC):
     def spread(self, values: np.ndarray) -> np.ndarray:
         """R values: each row's mean over its neighbours."""
 
-    @abstractmethod
-    def inside(self, labels: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        """The product of a vector with the weights of the edges that stay within clusters."""
+    @cached_property
+    def edges(self) -> tuple[np.ndarray, np.ndarray]:
+        """The (m, 2) rows that are tied directly, and those weights."""
+        return np.empty((0, 2), np.int32), np.empty(0, np.float32)
+
+    def hubs(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's landmarks and its shares in them. Each cluster has copies of its own."""
+        return np.empty((len(labels), 0), np.int32), np.empty((len(labels), 0), np.float32)
 
     @abstractmethod
     def spectrum(self, pulls: Any, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -90,6 +100,14 @@ class Graph(ABC):
     @abstractmethod
     def rebuilt(self, rows: np.ndarray) -> "Graph":
         """The graph of the same items in another metric."""
+
+    def kept(self, labels: np.ndarray) -> np.ndarray:
+        """The share of each row's weight that stays in its own cluster."""
+        return self.spread(one_hot(labels, labels.max() + 1))[np.arange(len(labels)), labels]
+
+    def cut(self, labels: np.ndarray) -> float:
+        """The share of all weight that crosses between clusters."""
+        return float(1 - self.kept(labels).mean(dtype=np.float64))
 
     def scatter(self, points: np.ndarray) -> np.ndarray:
         """The scatter of ``points`` about their neighbours' means."""
@@ -116,10 +134,10 @@ class ExactGraph(Graph):
     def spread(self, values: np.ndarray) -> np.ndarray:
         return multiply(self._walk, values)
 
-    def inside(self, labels: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        weights = self._weights.copy()
-        weights.data *= np.repeat(labels, np.diff(weights.indptr)) == labels[weights.indices]
-        return weights.dot
+    @cached_property
+    def edges(self) -> tuple[np.ndarray, np.ndarray]:
+        upper = sparse.triu(self._weights)
+        return np.column_stack(upper.coords), upper.data
 
     def spectrum(self, pulls: Any, count: int, rng: np.random.Generator) -> np.ndarray:
         return _leading_vectors(self._weights + pulls, count, rng)
@@ -151,12 +169,11 @@ class LandmarkGraph(Graph):
     def spread(self, values: np.ndarray) -> np.ndarray:
         return multiply(self._ties, self.votes(values))
 
-    def inside(self, labels: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        # Each cluster gets its own copy of each landmark that it touches.
+    def hubs(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         copies = np.repeat(labels, self.n_ties) * len(self.anchors) + self._ties.indices
-        columns = np.unique(copies, return_inverse=True)[1].astype(np.int32)
-        own = sparse.csr_array((self._ties.data, columns, self._ties.indptr))
-        return partial(lambda gather, vector: own @ (gather @ vector), row_shares(own.T))
+        return without_gaps(copies)[0].reshape(-1, self.n_ties), self._ties.data.reshape(
+            -1, self.n_ties
+        )
 
     def spectrum(self, pulls: Any, count: int, rng: np.random.Generator) -> np.ndarray:
         weights = sparse.csr_array(self._ties.T) @ (self._ties + pulls @ self._ties)
@@ -167,7 +184,7 @@ class LandmarkGraph(Graph):
 
     def rebuilt(self, rows: np.ndarray) -> Graph:
         """Landmarks move to the means of their rows, which is also a step of k-means."""
-        sums = multiply(membership(self._cells, len(self.anchors)), rows)
+        sums = class_sums(rows, self._cells, len(self.anchors))
         used = unit_rows(sums[sums.any(axis=1)] if sums.any() else sums)
         # Copies of a row all choose one landmark. Alone, it would leave them tied to strangers.
         copies = self.n_ties + 1 if len(used) * (self.n_ties + 1) <= len(sums) else 1
@@ -180,22 +197,25 @@ def _leading_vectors(weights: Any, count: int, rng: np.random.Generator) -> np.n
     Separate components give many equal eigenvalues, which a block finds faster than Lanczos.
     Adding to the degrees keeps a small loose group from claiming an eigenvector.
     """
-    degrees = abs(weights).sum(axis=1)
-    scale = sparse.diags_array((degrees + 0.1 * degrees.mean()) ** -0.5)
-    matrix = sparse.csr_array(scale @ weights @ scale, dtype=np.float32)
+    n = weights.shape[0]
+    matrix = sparse.csr_array(weights, dtype=np.float32, copy=True)
+    owners = np.repeat(np.arange(n), np.diff(matrix.indptr))
+    degrees = np.bincount(owners, np.abs(matrix.data), n)
+    scale = ((degrees + 0.1 * degrees.mean()) ** -0.5).astype(np.float32)
+    matrix.data *= scale[owners] * scale[matrix.indices]
     size = padded(count + 4)
-    if len(degrees) <= 3 * size:
+    if n <= 3 * size:
         return descending(matrix.toarray())[1][:, :count].astype(np.float32)
-    vectors, cut = rng.standard_normal((len(degrees), size), dtype=np.float32), 0.3
-    for _ in range(4):
+    vectors, cut = rng.standard_normal((n, size), dtype=np.float32), 0.3
+    for rounds_left in reversed(range(4)):
         # Damp eigenvalues from -1 to cut, and raise the largest by no more than float32 can hold.
         middle, half = (cut - 1) / 2, (cut + 1) / 2
-        shifted = (matrix - sparse.eye_array(len(degrees), dtype=np.float32) * middle) * (2 / half)
-        before = widen(vectors)
-        current = multiply(shifted, before) / 2
-        for _ in range(int(min(12, 5 / np.arccosh((0.93 - middle) / half)))):
-            before, current = current, np.subtract(multiply(shifted, current), before, out=before)
-        vectors = current @ inverse_root(current.T @ current.astype(np.float64)).astype(np.float32)
-        values, rotation = descending(vectors.T @ multiply(matrix, vectors))
-        vectors, cut = vectors @ rotation, float(np.clip(values[-1], -0.5, 0.88))
-    return vectors[:, :count]
+        current, before = widen(vectors), widen(0 * vectors)
+        for step in range(1 + int(min(12, 5 / np.arccosh((0.93 - middle) / half)))):
+            recur(matrix, current, before, (2 if step else 1) / half, middle)
+            before, current = current, before
+        vectors = current @ normaliser(gram(current.astype(np.float64)))[0].astype(np.float32)
+        within = vectors.T @ multiply(matrix, vectors)
+        if rounds_left:
+            cut = float(np.clip(lowest(within), -0.5, 0.88))
+    return vectors @ descending(within)[1][:, :count]

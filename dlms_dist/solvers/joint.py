@@ -48,31 +48,40 @@ class Span:
 
 
 @dataclass(frozen=True)
-class State:
-    """One iterate and its measured objective. ``before`` is the P of the iterate before."""
+class Frame:
+    """The ``projection`` P, and the ``rotation`` that gives it within a span."""
 
     span: Span
     rotation: np.ndarray
-    dictionary: np.ndarray | None
-    coding: atoms.Coding | None
-    before: np.ndarray | None
-    objective: float
+    projection: np.ndarray
 
-    @property
-    def projection(self) -> np.ndarray:
-        """P."""
-        return self.span.basis @ self.rotation
+    @classmethod
+    def within(cls, span: Span, rotation: np.ndarray, *, fix_signs: bool) -> "Frame":
+        P = span.basis @ rotation
+        flips = signs(P) if fix_signs else 1
+        return cls(span, rotation * flips, P * flips)
 
     @property
     def projected(self) -> Blocks:
         """Z = XP, without a read of the store."""
         return self.span.rows.map(dense.affine, matrix=self.rotation)
 
+
+@dataclass(frozen=True)
+class State:
+    """One iterate and its measured objective. ``before`` is the P of the iterate before."""
+
+    frame: Frame
+    dictionary: np.ndarray | None
+    coding: atoms.Coding | None
+    before: np.ndarray | None
+    objective: float
+
     def record(self) -> dict[str, Any]:
         """What ``Solver.resume`` needs to rebuild this state bit for bit."""
         supports = self.coding.supports().gather("gather-supports") if self.coding else None
-        fields = {"basis": self.span.basis, "rotation": self.rotation, "before": self.before}
-        return fields | {"dictionary": self.dictionary, "supports": supports}
+        fields = {"basis": self.frame.span.basis, "rotation": self.frame.rotation}
+        return fields | {"before": self.before, "dictionary": self.dictionary, "supports": supports}
 
 
 def search_width(k: int) -> int:
@@ -96,51 +105,54 @@ class Solver:
         cannot = pairs.cannot if objective.shrinkage < 1 else pairs.cannot[:0]
         self._cannot = Differences(data.blocks, cannot, row_bytes)
 
-    def start(self) -> State:
-        """The first iterate, in one read."""
+    def start(self, principal: np.ndarray | None = None) -> State:
+        """The first iterate, in one read. A caller may have the ``principal`` basis already."""
         k, p, rng = self.settings.n_components, self.settings.n_atoms, self._rng
         if self.settings.init == "random":
             span = self.span(complete(np.empty((self.X.data.width, 0)), k, rng))
             rotation = np.eye(k)
         else:
-            span = self.span(self.X.principal_basis(search_width(k), k, rng))
+            if principal is None:
+                principal = self.X.principal_basis(search_width(k), rng)
+            span = self.span(complete(principal, k, rng))
             rotation = self.objective.best_rotation(span.scatters, 0.0, k)
-        rotation = rotation * signs(span.basis @ rotation)
+        frame = Frame.within(span, rotation, fix_signs=True)
         if not p:
-            return self.measure(span, rotation, None)
-        sample = self.X.project_sample(span.basis @ rotation)
+            return self.measure(frame, None)
+        sample = self.X.project_sample(frame.projection)
         dictionary = atoms.learn_on_sample(sample, p, self.settings.n_nonzero, 16, rng)
-        state = self.measure(span, rotation, dictionary)
+        state = self.measure(frame, dictionary)
         if self.settings.init == "random":
             return state
-        return self.measure(span, *self._best_in(span, state.coding), self._supports(state, 1))
+        return self.measure(*self._best_in(span, state.coding), self._supports(state, 1))
 
     def resume(self, record: dict[str, Any]) -> State:
         """The state that ``State.record`` described."""
         span, supports = self.span(record["basis"]), record["supports"]
         kept = None if supports is None or self.settings.step else span.rows.split(supports)
-        return self.measure(span, record["rotation"], record["dictionary"], kept, record["before"])
+        frame = Frame.within(span, record["rotation"], fix_signs=False)
+        return self.measure(frame, record["dictionary"], kept, record["before"])
 
     def iterate(self, state: State, number: int) -> Iterator[State]:
         """Yield ``state``, which is iterate ``number``, and those after it, two reads each."""
         while True:
             yield state
             number += 1
-            P, Z = state.projection, state.projected.persist("rotate")
+            P, Z = state.frame.projection, state.frame.projected.persist("rotate")
             coding, dictionary = state.coding, state.dictionary
             if coding is not None and dictionary is not None:
                 coding, dictionary = atoms.update(self.settings.dict_update, Z, coding, dictionary)
             G = self.gradient(P, Z, coding, dictionary, state.objective)
             if self.settings.step is None:
                 span = self.span(extend(P, G, *([] if state.before is None else [state.before])))
-                rotation, dictionary = self._best_in(span, coding)
+                frame, dictionary = self._best_in(span, coding)
                 supports = self._supports(state, number)
             else:  # Algorithm 2; the step is in units of 1 / tr C, so the data's units cancel
                 span = self.span(polar(P - self.settings.step / (self.X.variance or 1) * G))
-                rotation, supports = np.eye(P.shape[1]), None
+                frame, supports = Frame(span, np.eye(P.shape[1]), span.basis), None
                 if coding is not None and dictionary is not None:
                     dictionary = self._reseed(dictionary, coding, span.basis)
-            state = self.measure(span, rotation, dictionary, supports, P)
+            state = self.measure(frame, dictionary, supports, P)
 
     def span(self, basis: np.ndarray) -> Span:
         """Read the store once, and measure the scatters within ``basis``."""
@@ -150,8 +162,7 @@ class Solver:
 
     def measure(
         self,
-        span: Span,
-        rotation: np.ndarray,
+        frame: Frame,
         dictionary: np.ndarray | None,
         supports: Blocks | None = None,
         before: np.ndarray | None = None,
@@ -160,10 +171,10 @@ class Solver:
         coding, error = None, 0.0
         if dictionary is not None:
             coder = Coder(dictionary, self.settings.n_nonzero, self.X.data.float_type)
-            coding = atoms.code(span.rows.map(dense.affine, matrix=rotation), coder, supports)
+            coding = atoms.code(frame.projected, coder, supports)
             error = coding.error / self.X.data.n_rows
-        value = self.objective.value(span.scatters, rotation, error)
-        return State(span, rotation, dictionary, coding, before, value)
+        value = self.objective.value(frame.span.scatters, frame.rotation, error)
+        return State(frame, dictionary, coding, before, value)
 
     def gradient(
         self,
@@ -192,9 +203,7 @@ class Solver:
         ridge = weights.pair_weight * weights.ridge * self.X.variance / P.shape[1]
         return self.X.back_project(M) + ridge * P
 
-    def _best_in(
-        self, span: Span, coding: atoms.Coding | None
-    ) -> tuple[np.ndarray, np.ndarray | None]:
+    def _best_in(self, span: Span, coding: atoms.Coding | None) -> tuple[Frame, np.ndarray | None]:
         """For fixed codes, the best P in the span and its least-squares dictionary."""
         errors: Any = 0.0
         if coding is not None:
@@ -204,10 +213,10 @@ class Solver:
             fitted = atoms.least_squares_atoms(gram, cross)
             errors = span.scatters.total - cross.T @ fitted / self.X.data.n_rows
         rotation = self.objective.best_rotation(span.scatters, errors, self.settings.n_components)
-        rotation = rotation * signs(span.basis @ rotation)
+        frame = Frame.within(span, rotation, fix_signs=True)
         if coding is None:
-            return rotation, None
-        return rotation, self._reseed(fitted @ rotation, coding, span.basis @ rotation)
+            return frame, None
+        return frame, self._reseed(fitted @ frame.rotation, coding, frame.projection)
 
     def _reseed(self, dictionary: np.ndarray, coding: atoms.Coding, P: np.ndarray) -> np.ndarray:
         used, sample = np.diag(coding.gram) > 0, partial(self.X.project_sample, P)
@@ -229,7 +238,7 @@ def _require_memory(data: Data, settings: Settings, width: int) -> None:
     d, k, p = data.width, settings.n_components, settings.n_atoms
     what = f"fitting {k} components and {p} atoms to rows of {d:,} values"
     size, driver = data.float_type.itemsize, Threads()
-    rows = int(np.diff(data.plan.edges).max())
+    rows = int(np.diff(data.blocks.edges).max())
     task = size * width * (d + 2 * rows) + 5 * 8 * max(d * k, p * p)
     advice = "lower n_components or n_atoms, shrink the images, or"
     require_memory(task, data.runner.task_memory, f"each task of {what}", f"{advice} add memory")

@@ -23,6 +23,7 @@ class Recipe:
     shrinkage : the identity's share in the scatter, once edges or clusters have refined it.
     neighbours : the most that a row has in the exact graph.
     floor : fainter axes are first raised to this share of the largest variance.
+    noisy : whether the axes that are left out look like white noise.
     """
 
     width: int
@@ -33,6 +34,7 @@ class Recipe:
     shrinkage: float = 0.3
     neighbours: int = 10
     floor: float = 0
+    noisy: bool = False
 
     def size(self, count: int, n_rows: int) -> int:
         """The axes used. Many clusters need more, and whitening few rows in many parts them all."""

@@ -48,9 +48,9 @@ class Objective:
         """The k directions that minimise the objective when the error is tr P' errors P."""
         above, below = errors + self.within(scatters, k), self.between(scatters)
         ratio = self.ratio
-        if ratio is None:  # begin from the directions that matter most to the denominator
-            leading = np.linalg.eigh(below)[1][:, -k:]
-            ratio = _quotient(_trace(above, leading), _trace(below, leading))
+        if ratio is None:  # begin from the axes that matter most to the denominator
+            leading = np.argsort(np.diag(below))[-k:]
+            ratio = _quotient(np.diag(above)[leading].sum(), np.diag(below)[leading].sum())
         for _ in range(50):
             rotation = np.linalg.eigh(above - ratio * below)[1][:, :k]
             last, ratio = ratio, _quotient(_trace(above, rotation), _trace(below, rotation))

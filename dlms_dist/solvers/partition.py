@@ -4,16 +4,18 @@ Starts come from the graph's spectrum. Belief propagation moves single rows, and
 cluster and merging greedily moves whole groups. One score judges all the results.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
 from dlms_dist.kernels.beliefs import evidence
+from dlms_dist.kernels.classes import class_sums
+from dlms_dist.kernels.cutting import fiedler
 from dlms_dist.kernels.dense import gram, unit_rows
 from dlms_dist.kernels.merging import merge
-from dlms_dist.kernels.neighbours import multiply
-from dlms_dist.solvers.graph import Graph, adjacency, in_parallel, membership
+from dlms_dist.solvers.graph import Graph, adjacency, in_parallel, without_gaps
 from dlms_dist.solvers.kmeans import kmeans
 from dlms_dist.solvers.propagation import (
     EVEN,
@@ -83,13 +85,18 @@ class Search:
                 # Bursts of near copies shatter the graph, and its spectrum then says nothing.
                 cells = kmeans(self.graph.rows, min(n, 3 * count), rng.spawn(1)[0])
                 pool.append(self._refine(self._merge(cells, 0)))
-        for first in range(0, n_moves, 2):
-            pool.sort(key=lambda found: -found[0])
-            if first == 0 and len(pool) > 2 and pool[0][0] - pool[2][0] < 1e-3:
-                break  # three starts found the same partition on their own
-            move = partial(self._move, [found[1] for found in pool])
-            pool += in_parallel("split-merge", move, enumerate(rng.spawn(2), first))
-        return max(pool, key=lambda found: found[0])[1]
+        for round_ in range(n_moves // 2):
+            # Three fresh starts are enough, or one and the earlier result, and a move a round.
+            if _agreeing(pool) >= (2 if known else 3) + round_:
+                break
+            move = partial(
+                self._move, [found[1] for found in sorted(pool, key=_score, reverse=True)]
+            )
+            pool += in_parallel("split-merge", move, enumerate(rng.spawn(2), 2 * round_))
+        if known is None and _agreeing(pool) == 1:
+            # No move has come back to the best, so it may lie far from the best that there is.
+            pool += in_parallel("start-labels", start, zip((1, 3, 1, 3), rng.spawn(4), strict=True))
+        return max(pool, key=_score)[1]
 
     def score(self, labels: np.ndarray, count: int) -> float:
         """How well clusters predict neighbours, less a price for each broken pair.
@@ -99,13 +106,12 @@ class Search:
         """
         n = len(labels)
         sizes = np.bincount(labels, minlength=count)
-        own = self.graph.spread(one_hot(labels, count))[np.arange(n), labels]
         shares = sizes[labels] / n
-        value = np.log(0.05 * shares + own).sum(dtype=np.float64)
+        value = np.log(0.05 * shares + self.graph.kept(labels)).sum(dtype=np.float64)
         value -= self._prices @ self.answers.broken(labels)
         if self.count is None:
             return value - _FINENESS * np.log(shares).sum()
-        sums = multiply(membership(labels, count), self.graph.rows)
+        sums = class_sums(self.graph.rows, labels, count)
         value += self._compactness * np.linalg.norm(sums, axis=1).sum(dtype=np.float64)
         return value - _EVENNESS * n * EVEN * np.log1p(unevenness(sizes) / EVEN)
 
@@ -128,21 +134,14 @@ class Search:
 
     def halve(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Cut every cluster in two at once, by the sign of its own Fiedler vector."""
-        labels, count = _compact(labels)
-        must = self.answers.pairs.must
-        weights = self.trust[: len(must)] * (labels[must[:, 0]] == labels[must[:, 1]])
-        inside, pulls = self.graph.inside(labels), adjacency(must, 0.3 * weights, len(labels))
-        ones = np.ones(len(labels), np.float32)
-        degrees = inside(ones) + pulls @ ones + np.float32(0.1)
-        members = membership(labels, count)
-        volumes = members @ degrees
-        vector, before = rng.standard_normal(len(labels), dtype=np.float32), 0 * ones
-        for _ in range(30):  # power iteration with momentum
-            step = (inside(vector) + pulls @ vector) / degrees + 0.3 * (vector - before)
-            step -= (members @ (step * degrees) / volumes)[labels]
-            norms = np.sqrt(members @ (step * step) + 1e-20)[labels]
-            vector, before = step / norms, vector / norms
-        return 2 * labels + (vector > 0)
+        labels, must = without_gaps(labels)[0], self.answers.pairs.must
+        links, weights = self.graph.edges
+        links = np.concatenate([links, must])
+        weights = np.concatenate([weights, 0.3 * self.trust[: len(must)]])
+        inside = labels[links[:, 0]] == labels[links[:, 1]]
+        start = rng.standard_normal(len(labels), dtype=np.float32)
+        edges = links.compress(inside, axis=0), weights[inside]
+        return 2 * labels + (fiedler(start, labels, edges, self.graph.hubs(labels)) > 0)
 
     def rough_count(self, rng: np.random.Generator) -> int:
         """How many clusters remain when a much finer partition is merged for as long as it pays."""
@@ -172,7 +171,7 @@ class Search:
 
         best = pool[0]
         if number % 4 == 3:  # cross with another result
-            cells = smoothed(best) * len(best.values) + smoothed(pool[rng.integers(len(pool))])
+            cells = smoothed(pool[rng.integers(len(pool))]) * best.count + smoothed(best)
         else:
             cells = self.halve(smoothed(best), rng)
         if number % 2:
@@ -181,13 +180,12 @@ class Search:
         return self._refine(self._merge(cells, even * rng.uniform(0.3, 1.3)))
 
     def _merge(self, cells: np.ndarray, evenness: float) -> np.ndarray:
-        cells, size = _compact(cells)
-        members = membership(cells, size)
-        flows = multiply(members, self.graph.spread(one_hot(cells, size)))[:, :size]
+        cells, size = without_gaps(cells)
+        flows = class_sums(self.graph.spread(one_hot(cells, size)), cells, size)[:, :size]
         votes = np.zeros((size, size))
         weights = self.trust * self._prices * np.where(self.answers.same, 4 / 3, -1)
         np.add.at(votes, tuple(cells[self.answers.links.T]), weights)
-        sums = multiply(members, self.graph.rows).astype(np.float64)
+        sums = class_sums(self.graph.rows, cells, size).astype(np.float64)
         groups = merge(
             np.bincount(cells).astype(np.float64),
             flows.astype(np.float64),
@@ -197,22 +195,35 @@ class Search:
             self.count or max(1, self.answers.known.max() + 1),
             self.count is None,
         )
-        return _compact(groups)[0][cells]
+        return without_gaps(groups)[0][cells]
 
     def _refine(self, labels: np.ndarray) -> tuple[float, Beliefs]:
         count = self.count or max(labels.max(), self.answers.known.max()) + 1
         start = 0.8 * self.graph.spread(self.graph.spread(one_hot(labels, count)))
         start[:, :count] += 0.2 / count
 
-        def from_neighbours(values: np.ndarray) -> np.ndarray:
-            prior = size_prior((np.ones(len(values), np.float32) @ values)[:count])
-            return evidence(self.graph.spread(values), prior, vote_floor(count))
+        def sweep(prior_of: Callable[[np.ndarray], np.ndarray]) -> tuple[float, Beliefs]:
+            def from_neighbours(values: np.ndarray) -> np.ndarray:
+                prior = prior_of((np.ones(len(values), np.float32) @ values)[:count])
+                return evidence(self.graph.spread(values), prior, vote_floor(count))
 
-        found = propagate(from_neighbours, self.answers, start, count, self.noise)
-        return self.score(found.labels, count), found
+            found = propagate(from_neighbours, self.answers, start, count, self.noise)
+            return self.score(found.labels, count), found
+
+        best = sweep(size_prior)
+        sizes, grown = (np.bincount(each, minlength=count) for each in (labels, best[1].labels))
+        if (grown > 2 * sizes + 2).any() and best[0] < self.score(labels, count):
+            # The offset for size has let a small cluster overrun a far larger one.
+            best = max(best, sweep(lambda sizes: size_prior(sizes) ** 0.4), key=_score)
+        return best
 
 
-def _compact(labels: np.ndarray) -> tuple[np.ndarray, int]:
-    """The labels renumbered from 0 without gaps, and how many there are."""
-    values, numbers = np.unique(labels, return_inverse=True)
-    return numbers, len(values)
+def _score(found: tuple[float, Beliefs]) -> float:
+    return found[0]
+
+
+def _agreeing(pool: list[tuple[float, Beliefs]]) -> int:
+    """How many results are the best one. Among thousands of rows, borders never quite settle."""
+    best, beliefs = max(pool, key=_score)
+    slack = 1e-3 + 0.004 * max(0, len(beliefs.values) - 2000)
+    return sum(best - score < slack for score, _ in pool)

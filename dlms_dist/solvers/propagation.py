@@ -22,6 +22,8 @@ EVEN = 0.03
 FIRST_NOISE = 0.02
 
 _SWEEPS = 30
+#: Beliefs that move less than this in a sweep are final.
+_SETTLED = 1e-3
 
 
 @dataclass(frozen=True)
@@ -139,15 +141,17 @@ def propagate(
     clamped = None
     if answers.known.max(initial=-1) >= 0:
         clamped = np.append(answers.clusters_of_known(start[:, :count]), -1)[answers.known]
-    for _ in range(_SWEEPS):
+    for sweep in range(1, _SWEEPS + 1):
         to_first, to_second = (
             kernels.send(values, second, to_second, same, assumed),
             kernels.send(values, first, to_first, same, assumed),
         )
-        values = evidence(values)
+        before, values = values, evidence(values)
         if clamped is not None:
             kernels.clamp(values, clamped)
         kernels.absorb(values, first, to_first)
         kernels.absorb(values, second, to_second)
+        if sweep % 3 == 0 and np.abs(values - before).max() < _SETTLED:
+            break
     doubts = kernels.doubt(values, first, to_first, same, assumed)
     return Beliefs(values, count, calibrated(doubts, noise, count))

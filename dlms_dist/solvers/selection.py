@@ -14,7 +14,7 @@ from dlms_dist.solvers.kmeans import kmeans
 from dlms_dist.solvers.metric import Metric, Recipe
 from dlms_dist.solvers.pairs import Pairs
 from dlms_dist.solvers.partition import spectral_rows
-from dlms_dist.solvers.propagation import Answers, one_hot
+from dlms_dist.solvers.propagation import Answers
 
 _ISOTROPIC = Recipe(120, 0, 10, rounds=1, shrinkage=0.15)
 _WHITE = Recipe(200, 1, 100, rounds=2, shrinkage=0.2)
@@ -59,7 +59,7 @@ def adapted(recipes: list[Recipe], variances: np.ndarray, n_must: int) -> list[R
         return recipes
     # A tail as flat as white noise hides the neighbours, so first try just the axes above it.
     width = 1 + int(np.sum(variances > 1.6 * variances[2 * quarter]))
-    return [Recipe(width, 0, 50, neighbours=20), *recipes]
+    return [Recipe(width, 0, 50, neighbours=20, noisy=True), *recipes]
 
 
 def informative_rows(
@@ -94,7 +94,7 @@ def choose(
         return first
     seed, others = int(rng.integers(2**31)), None
     cut = partial(_cut, pairs, count, seed)
-    if len(pairs.must) < _AMPLE_MUST_LINKS and (own := cut(first)) > 0.1:
+    if len(pairs.must) < _AMPLE_MUST_LINKS and (own := cut(first)) > 0.06:
         # Few axes always give a tidier graph, so only a far smaller cut is a reason to change.
         others = rivals()
         cuts = in_parallel("choose-metric", cut, others)
@@ -150,5 +150,4 @@ def _surprise(pairs: Pairs, count: int, seed: int, job: tuple[Candidate, np.ndar
 def _cut(pairs: Pairs, count: int, seed: int, candidate: Candidate) -> float:
     """The share of the graph's edges that a quick clustering cuts."""
     graph, rows = _embed(candidate, pairs, count, seed)
-    labels = one_hot(kmeans(rows, count, np.random.default_rng(seed)), count)
-    return float(1 - np.vdot(labels, graph.spread(labels)) / len(rows))
+    return graph.cut(kmeans(rows, count, np.random.default_rng(seed)))

@@ -6,19 +6,41 @@ import numpy as np
 _NEGLIGIBLE = 1e-6
 
 
-def orthonormal(columns: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
-    """An orthonormal basis for the part of ``columns`` outside the orthonormal ``against``."""
+def orthonormal(
+    columns: np.ndarray, against: np.ndarray | None = None, rounds: int = 2
+) -> np.ndarray:
+    """An orthonormal basis for the part of ``columns`` outside the orthonormal ``against``.
+
+    The second of the ``rounds`` repairs what the first lost by squaring.
+    """
     basis = np.asarray(columns, dtype=np.float64)
-    for _ in range(2):  # the second round repairs what the first lost by squaring
-        longest = np.einsum("ij,ij->j", basis, basis).max(initial=0)
+    for _ in range(rounds):
+        longest = 0.0
         if against is not None:
+            longest = np.einsum("ij,ij->j", basis, basis).max(initial=0)
             basis = basis - against @ (against.T @ basis)
-        values, vectors = np.linalg.eigh(basis.T @ basis)
-        keep = values > _NEGLIGIBLE**2 * values.max(initial=longest)
-        basis = basis @ (vectors[:, keep] / np.sqrt(values[keep]))
-        if against is None and keep.all() and values.min(initial=1) > 1e-3 * values.max(initial=0):
+        mix, condition = normaliser(basis.T @ basis, longest)
+        basis = basis @ mix
+        if against is None and condition < 1e4:
             break
     return basis
+
+
+def normaliser(gram: np.ndarray, longest: float = 0) -> tuple[np.ndarray, float]:
+    """Some W with W' gram W = I, and a bound on the condition of the semi-definite ``gram``.
+
+    It leaves out directions whose square is negligible beside the largest, or beside ``longest``.
+    """
+    from scipy.linalg.lapack import dpotrf, dtrtri
+
+    factor, failed = dpotrf(gram) if len(gram) else (gram, True)
+    if not failed:  # Cholesky's factor takes a tenth of the time of the eigenvectors
+        inverse = dtrtri(factor)[0]
+        sizes, most = np.abs(inverse), max(longest, np.abs(gram).sum(axis=0).max())
+        condition = most * min(np.vdot(sizes, sizes), sizes.sum(0).max() * sizes.sum(1).max())
+        if condition < _NEGLIGIBLE**-2:
+            return inverse, float(condition)
+    return inverse_root(gram, longest), np.inf
 
 
 def extend(basis: np.ndarray, *candidates: np.ndarray) -> np.ndarray:
@@ -51,7 +73,12 @@ def signs(columns: np.ndarray) -> np.ndarray:
 
 def descending(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Eigenvalues of a symmetric matrix from the largest down, and their eigenvectors."""
-    values, vectors = np.linalg.eigh(matrix)
+    if matrix.dtype == np.float32:  # NumPy would work in float64, for twice as long
+        from scipy.linalg.lapack import ssyevd
+
+        values, vectors, _ = ssyevd(matrix, lower=True)
+    else:
+        values, vectors = np.linalg.eigh(matrix)
     return values[::-1], vectors[:, ::-1]
 
 
@@ -62,10 +89,15 @@ def leading(matrix: np.ndarray) -> np.ndarray:
     return dsyevr(matrix, range="I", il=len(matrix), iu=len(matrix))[1][:, 0]
 
 
-def inverse_root(matrix: np.ndarray) -> np.ndarray:
+def lowest(matrix: np.ndarray) -> float:
+    """The smallest eigenvalue of a symmetric matrix."""
+    return float(np.linalg.eigvalsh(matrix)[0])
+
+
+def inverse_root(matrix: np.ndarray, longest: float = 0) -> np.ndarray:
     """W with W' matrix W = I, on the directions where the semi-definite ``matrix`` is not zero."""
     values, vectors = descending(matrix)
-    keep = values > _NEGLIGIBLE**2 * values.max(initial=0)
+    keep = values > _NEGLIGIBLE**2 * values.max(initial=longest)
     return vectors[:, keep] / np.sqrt(values[keep])
 
 
