@@ -32,8 +32,9 @@ class Exchange:
         self._like = like
         edges = np.asarray(like.edges)
         count = len(edges) - 1
-        self._order = np.argsort(links[:, 0], kind="stable")
-        first, second = links[self._order].T
+        # As a stable argsort, which takes five times as long.
+        self._order = np.sort(links[:, 0] * len(links) + np.arange(len(links))) % max(1, len(links))
+        first, second = links.take(self._order, axis=0).T
         self._spans = list(pairwise(np.searchsorted(first, edges).tolist()))
         home = np.repeat(np.arange(count, dtype=np.int32), [b - a for a, b in self._spans])
         slot = np.arange(len(first)) - np.array([a for a, _ in self._spans])[home]
@@ -41,7 +42,9 @@ class Exchange:
 
         source: np.ndarray = np.asarray(np.searchsorted(edges, second, side="right")) - 1
         by_source = np.argsort(source.astype(np.min_scalar_type(count)), kind="stable")
-        table = np.stack([second - edges[source], home, slot]).astype(np.int32)[:, by_source]
+        table = (
+            np.stack([second - edges[source], home, slot]).astype(np.int32).take(by_source, axis=1)
+        )
         cuts = np.searchsorted(source[by_source], np.arange(1, count))
         self._orders = like.place(np.split(table, cuts, axis=1), "place-pairs")
 
@@ -61,7 +64,7 @@ class Exchange:
         packed = blocks.map(_pack, self._orders)
         count = len(blocks.parts)
         stages = 1 if count <= 8 else math.ceil(math.log2(count) / 2)
-        radix = count if stages == 1 else 4
+        radix = 8 if stages == 1 else 4
         graph = dict(packed.graph)
         nodes = dict(enumerate(packed.parts))
         for stage in range(stages if count > 1 else 0):
@@ -97,7 +100,8 @@ def _pack(block: np.ndarray, orders: np.ndarray) -> Packet:
 
 
 def _merge(modulus: int, node: int, *packets: Packet) -> Any:
-    picks = [np.flatnonzero(packet[0] % modulus == node % modulus) for packet in packets]
+    """The rows whose destination is ``node`` modulo a power of two."""
+    picks = [np.flatnonzero(packet[0] & (modulus - 1) == node % modulus) for packet in packets]
     return tuple(
         np.concatenate(
             [np.take(part, pick, axis=0) for part, pick in zip(parts, picks, strict=True)]

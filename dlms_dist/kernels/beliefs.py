@@ -3,7 +3,7 @@
 import numpy as np
 
 from dlms_dist.kernels.jit import frozen, kernel
-from dlms_dist.kernels.simd import LANES, load, splat, sqrt, store, total, where_greater
+from dlms_dist.kernels.simd import LANES, aligned, load, splat, sqrt, store, total, where_greater
 
 #: A wrong "different" is rarely noticed, so each keeps this doubt however clean the answers seem.
 _LEAST_DOUBT = 0.01
@@ -14,7 +14,7 @@ def evidence(votes: np.ndarray, prior: np.ndarray, floor: float) -> np.ndarray:
 
     With a power a little above 1, clusters firm up without freezing.
     """
-    out = np.empty(votes.shape, np.float32)
+    out = aligned(votes.shape)
     _evidence(frozen(votes), frozen(prior, np.float32), np.float32(floor), out)
     return out
 
@@ -41,7 +41,7 @@ def send(
 
     For each cluster, that is the chance of the pair's answer if the partner were in that cluster.
     """
-    out = np.empty(received.shape, np.float32)
+    out = aligned(received.shape)
     arrays = frozen(beliefs), frozen(senders, np.int32), frozen(received), frozen(same)
     _send(*arrays, np.float32(noise), out)
     return out

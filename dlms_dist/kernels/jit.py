@@ -1,7 +1,7 @@
 """The one way that kernels are compiled: serial, without the GIL, and cached on disk.
 
-Numba notices a change to a kernel's own file only. After editing ``simd.py``, delete
-``kernels/__pycache__``.
+Numba notices a change to a kernel's own file only. After editing ``simd.py`` or ``panels.py``,
+delete ``kernels/__pycache__``.
 """
 
 from collections.abc import Callable

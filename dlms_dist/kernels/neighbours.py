@@ -5,10 +5,26 @@ from typing import Any
 import numpy as np
 
 from dlms_dist.kernels.jit import frozen, kernel
-from dlms_dist.kernels.pursuit import aligned
-from dlms_dist.kernels.simd import LANES, largest, load, padded, splat, store, where_greater
+from dlms_dist.kernels.panels import BATCH, multiply_panels, pack
+from dlms_dist.kernels.simd import (
+    LANES,
+    aligned,
+    at_least,
+    load,
+    load_like,
+    lowest_bit,
+    ones,
+    padded,
+    splat,
+    store,
+    where_greater,
+    zeros,
+)
 
 _FAR = -3.0  # below any cosine
+#: The search for the best scores takes this many at a time.
+_WIDE = 2 * LANES
+_LANES = (0,) * _WIDE
 
 
 def on_sphere(rows: np.ndarray) -> np.ndarray:
@@ -32,51 +48,61 @@ def nearest(
 
     If the rows are themselves anchors, ``first`` is the first one's number; no row gets itself.
     """
-    size = len(anchors)
-    columns = np.zeros((anchors.shape[1], padded(size)), np.float32)
-    columns[:, :size] = anchors.T
+    columns = np.zeros((anchors.shape[1], padded(len(anchors), 4 * LANES)), np.float32)
+    columns[:, : len(anchors)] = anchors.T
+    panels, scores = pack(columns, 4 * LANES), aligned((BATCH, columns.shape[1]))
     found = np.zeros((len(rows), count), np.int32)
     products = np.full((len(rows), count), _FAR, np.float32)
-    tile = aligned((min(len(rows), 192), columns.shape[1]), columns.dtype)
-    for top in range(0, len(rows), 192):
-        part = np.asarray(rows[top : top + 192], np.float32)
-        scores = np.matmul(part, columns, out=tile[: len(part)])
-        scores[:, size:] = _FAR
-        if first is not None:
-            np.fill_diagonal(scores[:, first + top :], _FAR)
-        _best(scores, found[top : top + 192], products[top : top + 192])
+    fixed = frozen(panels), (0,) * panels.shape[2], len(anchors), -1 if first is None else first
+    _nearest(frozen(rows, np.float32), *fixed, scores, found, products)
     return found, products
 
 
 @kernel
-def _best(scores: np.ndarray, found: np.ndarray, products: np.ndarray) -> None:
-    count, width = found.shape[1], scores.shape[1]
-    tops = np.empty(LANES, scores.dtype)
-    for i in range(len(scores)):
-        # The lanes' maxima are LANES different scores, so the count-th of them bounds the search.
+def _nearest(
+    rows: np.ndarray,
+    panels: np.ndarray,
+    lanes: tuple[int, ...],
+    size: int,
+    first: int,
+    scores: np.ndarray,
+    found: np.ndarray,
+    products: np.ndarray,
+) -> None:
+    width, count, u = scores.shape[1], found.shape[1], np.uint64
+    tops, hits = np.empty(_WIDE, scores.dtype), np.empty(width, np.uint32)
+    for i in range(len(rows)):
+        row = i % BATCH
+        if row == 0:
+            multiply_panels(rows[i : i + BATCH], panels, lanes, scores)
+        for spare in range(size, width):
+            scores[row, spare] = _FAR
+        if first >= 0:
+            scores[row, first + i] = _FAR
+        top = load_like(scores, row * width, zeros(scores, _LANES))
+        for a in range(_WIDE, width, _WIDE):
+            part = load_like(scores, row * width + a, top)
+            top = where_greater(part, top, part, top)
+        store(tops, 0, top)
+        # The lanes' maxima are different scores, so the count-th of them bounds the search.
         low = np.float32(_FAR)
-        if count <= LANES:
-            top = load(scores, i * width)
-            for a in range(LANES, width, LANES):
-                part = load(scores, i * width + a)
-                top = where_greater(part, top, part, top)
-            store(tops, 0, top)
-            for lane in range(LANES):
-                above = 0
-                for other in range(LANES):
-                    above += tops[other] >= tops[lane]
-                low = max(low, tops[lane] if above >= count else low)
-        for a in range(0, width, LANES):
-            if largest(load(scores, i * width + a)) < low:
-                continue
-            for j in range(a, a + LANES):
-                score, place = scores[i, j], count - 1
-                if score >= low and score > products[i, place]:
-                    while place > 0 and products[i, place - 1] < score:
-                        products[i, place] = products[i, place - 1]
-                        found[i, place] = found[i, place - 1]
-                        place -= 1
-                    products[i, place], found[i, place] = score, j
+        for lane in range(_WIDE):
+            above = ones(at_least(top, splat(top, tops[lane])))
+            low = max(low, tops[lane] if above >= count else np.float32(_FAR))
+        n_hits = 0
+        for a in range(0, width, _WIDE):
+            bits = at_least(load_like(scores, row * width + a, top), splat(top, low))
+            while bits:
+                hits[n_hits] = u(a) + lowest_bit(bits)
+                bits, n_hits = bits & (bits - u(1)), n_hits + 1
+        for hit in range(n_hits):
+            score, place = scores[row, hits[hit]], count - 1
+            if score > products[i, place]:
+                while place > 0 and products[i, place - 1] < score:
+                    products[i, place] = products[i, place - 1]
+                    found[i, place] = found[i, place - 1]
+                    place -= 1
+                products[i, place], found[i, place] = score, hits[hit]
 
 
 def ties(found: np.ndarray, products: np.ndarray, size: int) -> Any:
@@ -99,7 +125,7 @@ def multiply(matrix: Any, dense: np.ndarray) -> np.ndarray:
     width = dense.shape[1]
     if width % LANES:
         return np.ascontiguousarray(multiply(matrix, widen(dense))[:, :width])
-    out = np.empty((matrix.shape[0], width), np.float32)
+    out = aligned((matrix.shape[0], width))
     _multiply(*_parts(matrix), frozen(dense, np.float32), out, 0.0, 0.0)
     return out
 
@@ -116,8 +142,8 @@ def _parts(matrix: Any) -> tuple[np.ndarray, ...]:
 
 def widen(dense: np.ndarray) -> np.ndarray:
     """``dense`` in float32, with columns of zeros up to whole vectors."""
-    out = np.zeros((*dense.shape[:-1], padded(dense.shape[-1])), np.float32)
-    out[..., : dense.shape[-1]] = dense
+    out = aligned((*dense.shape[:-1], padded(dense.shape[-1])))
+    out[..., : dense.shape[-1]], out[..., dense.shape[-1] :] = dense, 0
     return out
 
 

@@ -1,15 +1,15 @@
 """Batch pursuit on the Gram matrix: orthogonal matching pursuit and orthogonal least squares."""
 
 import copy
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from dlms_dist.kernels.jit import frozen, kernel
+from dlms_dist.kernels.panels import BATCH, multiply_panels, pack
 from dlms_dist.kernels.simd import (
     LANES,
-    PANEL_BYTES,
+    aligned,
     at_largest,
     load_like,
     padded,
@@ -23,8 +23,6 @@ from dlms_dist.kernels.simd import (
 MAX_ATOMS = 16_384
 
 _GROUP_BYTES = 1 << 15
-#: Rows that are multiplied in one pass over the dictionary.
-_BATCH = 48
 
 
 class Codes(NamedTuple):
@@ -33,13 +31,6 @@ class Codes(NamedTuple):
     atoms: np.ndarray  # (n, T) int16
     values: np.ndarray  # (n, T)
     errors: np.ndarray  # (n,) squared norm of the residual
-
-
-def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    size = math.prod(shape) * dtype.itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)
 
 
 class Coder:
@@ -60,12 +51,14 @@ class Coder:
         columns[:, : self.n_atoms] = dictionary.T
         self.gram = aligned((columns.shape[1],) * 2, self.dtype)
         np.matmul(columns.T.copy(), columns, out=self.gram)
-        self._panels = self._packed(columns)
+        self._panels = pack(columns, self.lanes)
 
     def after(self, matrix: np.ndarray) -> "Coder":
         """A coder of ``rows @ matrix`` that never forms that product. Its errors mean nothing."""
         fused = copy.copy(self)
-        fused._panels = self._packed(matrix @ np.hstack(list(self._panels)))
+        fused._panels = pack(
+            (matrix @ np.hstack(list(self._panels))).astype(self.dtype), self.lanes
+        )
         return fused
 
     def __call__(self, rows: np.ndarray, previous: np.ndarray | None = None) -> Codes:
@@ -76,20 +69,13 @@ class Coder:
         # Rows advance in groups, so that the processor overlaps their chains of dependent steps.
         group = min(8, max(1, _GROUP_BYTES // (width * size * (depth + 1))))
         work = aligned((group * (depth + 1) * width,), self.dtype)
-        products = aligned((_BATCH, width), self.dtype)
+        products = aligned((BATCH, width), self.dtype)
         lanes = (0,) * self._panels.shape[2], (0,) * self.lanes
         fixed = frozen(self._panels), frozen(self.gram), products, work, *lanes, self.least_squares
         _code(frozen(rows, self.dtype), *fixed, previous is not None, *codes)
         if not np.isfinite(codes.errors).all():
             raise ValueError(f"X has values too large to square in {self.dtype}; rescale it")
         return codes
-
-    def _packed(self, columns: np.ndarray) -> np.ndarray:
-        """``columns`` as contiguous panels, each as wide as six rows of sums in registers allow."""
-        lanes = min(self.lanes, PANEL_BYTES // self.dtype.itemsize)
-        panels = aligned((columns.shape[1] // lanes, len(columns), lanes), self.dtype)
-        panels.transpose(1, 0, 2)[:] = columns.reshape(len(columns), -1, lanes)
-        return panels
 
 
 @kernel
@@ -108,12 +94,12 @@ def _code(
     errors: np.ndarray,
 ) -> None:
     """Code ``rows`` in batches. With ``compare``, the given ``atoms`` stay if they do better."""
-    shape = (_BATCH, atoms.shape[1])
-    fresh = np.empty(shape, atoms.dtype), np.empty(shape, gram.dtype), np.empty(_BATCH, gram.dtype)
-    for first in range(0, len(rows), _BATCH):
-        span = slice(first, first + _BATCH)
+    shape = (BATCH, atoms.shape[1])
+    fresh = np.empty(shape, atoms.dtype), np.empty(shape, gram.dtype), np.empty(BATCH, gram.dtype)
+    for first in range(0, len(rows), BATCH):
+        span = slice(first, first + BATCH)
         part, kept = rows[span], (atoms[span], values[span], errors[span])
-        _multiply(part, panels, panel_lanes, products)
+        multiply_panels(part, panels, panel_lanes, products)
         _pursue(part, products, gram, work, lanes, least_squares, compare, *kept)
         if compare:
             _pursue(part, products, gram, work, lanes, least_squares, not compare, *fresh)
@@ -122,35 +108,6 @@ def _code(
                     errors[first + i] = fresh[2][i]
                     for t in range(shape[1]):
                         atoms[first + i, t], values[first + i, t] = fresh[0][i, t], fresh[1][i, t]
-
-
-@kernel
-def _multiply(
-    rows: np.ndarray, panels: np.ndarray, lanes: tuple[int, ...], out: np.ndarray
-) -> None:
-    """Each row's product with each atom, six rows at a time.
-
-    Unlike BLAS, it rounds every row alike, so that a row's code does not depend on its place.
-    """
-    zero, last = zeros(out, lanes), len(rows) - 1
-    for panel in range(len(panels)):
-        for i in range(0, len(rows), 6):
-            p = q = r = s = t = u = zero
-            for k in range(rows.shape[1]):
-                column = load_like(panels, (panel * rows.shape[1] + k) * len(lanes), zero)
-                p = p + splat(zero, rows[i, k]) * column
-                q = q + splat(zero, rows[min(i + 1, last), k]) * column
-                r = r + splat(zero, rows[min(i + 2, last), k]) * column
-                s = s + splat(zero, rows[min(i + 3, last), k]) * column
-                t = t + splat(zero, rows[min(i + 4, last), k]) * column
-                u = u + splat(zero, rows[min(i + 5, last), k]) * column
-            place, width = i * out.shape[1] + panel * len(lanes), out.shape[1]
-            store(out, place, p)
-            store(out, place + width, q)
-            store(out, place + 2 * width, r)
-            store(out, place + 3 * width, s)
-            store(out, place + 4 * width, t)
-            store(out, place + 5 * width, u)
 
 
 @kernel

@@ -5,17 +5,17 @@ an arg-max. These operations state the vectors outright; LLVM maps them onto wha
 processor has. Loads and stores take flat offsets into C-contiguous arrays and check no bounds.
 """
 
+import math
 import operator
 from typing import Any
 
-from llvmlite import binding, ir
+import numpy as np
+from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
 LANES = 16
-#: An eighth of what the processor's vector registers hold.
-PANEL_BYTES = 256 if binding.get_host_cpu_features().get("avx512f") else 64
 
 intrinsic: Any = extending.intrinsic  # callers do not pass its first argument
 
@@ -40,6 +40,12 @@ class _VectorModel(models.PrimitiveModel):
 def padded(size: int, lanes: int = LANES) -> int:
     """``size`` rounded up to whole vectors."""
     return -(-size // lanes) * lanes
+
+
+def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
+    """An unset array that starts on a cache line, so that no vector straddles two."""
+    raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Vector) -> Any:
@@ -130,21 +136,38 @@ def sqrt(_: Any, vector: Any) -> Any:
     return vector(vector), build
 
 
-def _reduction(name: str) -> Any:
-    @intrinsic
-    def reduce(_: Any, vector: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            element = args[0].type.element
-            start = [element(0)] if name == "fadd" else []
-            return _call(builder, f"vector.reduce.{name}", vector, element, [*start, *args])
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
 
-        return vector.dtype(vector), build
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        element = args[0].type.element
+        return _call(builder, "vector.reduce.fadd", vector, element, [element(0), *args])
 
-    return reduce
+    return vector.dtype(vector), build
 
 
-largest = _reduction("fmax")
-total = _reduction("fadd")
+@intrinsic
+def at_least(_: Any, left: Any, right: Any) -> Any:
+    """A bit for each lane where ``left >= right``."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">=", *args), ir.IntType(left.lanes))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.uint64(left, left), build
+
+
+@intrinsic
+def ones(_: Any, bits: Any) -> Any:
+    """How many bits are set."""
+    return types.intp(bits), lambda context, builder, _, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set."""
+    return bits(bits), lambda context, builder, _, args: builder.cttz(args[0], cgutils.true_bit)
 
 
 @intrinsic

@@ -119,7 +119,7 @@ class Centred:
         if few := len(self.sample) <= min(2.5 * size, self.data.width / 4):
             mix = self._principal_scores(size)
         else:
-            mix = rng.standard_normal((len(self.sample), size))
+            mix = rng.random((len(self.sample), size), np.float32) - 0.5
 
         def mixed(mix: np.ndarray) -> np.ndarray:
             weights = rows.split(_cast(mix, self.shift))

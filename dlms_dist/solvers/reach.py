@@ -19,6 +19,6 @@ def reach(core: Core, rng: np.random.Generator) -> float:
         cosines[np.arange(len(rows)), rows] = -1
     foreign = voters.owners != core.beliefs.labels[rows, None]
     members = cosines.max(axis=1)
-    strangers = cosines.max(axis=1, initial=-1, where=foreign)
+    strangers = np.where(foreign, cosines, -1).max(axis=1)
     between = 0.8 * np.median(members) + 0.2 * np.median(strangers)
     return float(min(np.quantile(members, 0.05), between) - 1e-5)
