@@ -45,7 +45,7 @@ class SourceRows(Stream):
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         # Zarr decodes every chunk of a selection at once, so select within one piece at a time.
         groups = np.split(rows + self.start, np.flatnonzero(np.diff(rows // self.step)) + 1)
-        return np.concatenate([self._checked(self.source[group], group) for group in groups])
+        return join([self._checked(self.source[_as_slice(group)], group) for group in groups])
 
     def _checked(self, piece: Any, numbers: Any) -> np.ndarray:
         flat = np.asarray(piece).reshape(len(numbers), -1)
@@ -106,6 +106,12 @@ class KeptRows(Stream):
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         return self.kept[0][rows]
+
+
+def _as_slice(rows: np.ndarray) -> slice | np.ndarray:
+    """Consecutive rows as a slice, which NumPy need not copy and Zarr need not index."""
+    consecutive = len(rows) and (np.diff(rows) == 1).all()
+    return slice(int(rows[0]), int(rows[-1]) + 1) if consecutive else rows
 
 
 def with_cuts(block: Any) -> tuple[np.ndarray, list[int]]:

@@ -66,7 +66,8 @@ def choose_features(
         max(256, 2 * SAMPLE_ELEMENTS // data.width),
     )
     rows = informative_rows(data.n_rows, pairs, known, size, rng)
-    some = local(data.blocks.take("sample-rows", rows).reshape(-1, *data.item_shape))
+    pixels = data.blocks.take("sample-rows", rows)
+    some = local(pixels.reshape(-1, *data.item_shape))
     pairs = pairs.among(rows, data.n_rows)
     views, whole = _views(features, data, some, seed), len(rows) == data.n_rows
     principals: dict[str, Principal] = {}
@@ -77,7 +78,11 @@ def choose_features(
         recipes = recipes_for(view, count or 0, large)
         sizes = [recipe.size(count or 0, len(rows)) for recipe in recipes]
         width = max(max(sizes) + 10, search_width(sizes[0]) if whole and view == usual else 0)
-        points, principal = _principal_rows(steps.apply(views[view], some), width, rng)
+        step = views[view]
+        seen = (
+            pixels if isinstance(step, str) else steps.apply(step, some).blocks.gather("features")
+        )
+        points, principal = _principal_rows(seen, width, rng)
         widths[view] = principal.rows.shape[1]
         if whole:
             principals[view] = principal
@@ -127,10 +132,9 @@ def _views(features: Any, data: Data, some: Data, seed: int) -> dict[str, Any]:
 
 
 def _principal_rows(
-    data: Data, width: int, rng: np.random.Generator
+    rows: np.ndarray, width: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, Principal]:
     """The rows in their leading principal directions. No pair takes part, so none can leak."""
-    rows = data.blocks.gather("features")
     centred = Centred(local(rows), rng)
     basis = centred.principal_basis(width, rng)
     return centred.project(basis)[0].gather("project"), Principal(rows, basis, width)

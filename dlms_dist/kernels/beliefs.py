@@ -10,22 +10,21 @@ _LEAST_DOUBT = 0.01
 
 
 def evidence(votes: np.ndarray, prior: np.ndarray, floor: float) -> np.ndarray:
-    """``(votes + floor) ** 1.25 * prior``, with each row scaled to sum to 1.
+    """Turn ``votes`` into ``(votes + floor) ** 1.25 * prior``, with each row scaled to sum to 1.
 
     With a power a little above 1, clusters firm up without freezing.
     """
-    out = aligned(votes.shape)
-    _evidence(frozen(votes), frozen(prior, np.float32), np.float32(floor), out)
-    return out
+    _evidence(frozen(prior, np.float32), np.float32(floor), votes)
+    return votes
 
 
 @kernel
-def _evidence(votes: np.ndarray, prior: np.ndarray, floor: float, out: np.ndarray) -> None:
+def _evidence(prior: np.ndarray, floor: float, out: np.ndarray) -> None:
     width = out.shape[1]
     for i in range(len(out)):
         mass = splat(out, 0)
         for a in range(0, width, LANES):
-            vote = load(votes, i * width + a) + splat(out, floor)
+            vote = load(out, i * width + a) + splat(out, floor)
             value = vote * sqrt(sqrt(vote)) * load(prior, a)
             store(out, i * width + a, value)
             mass = mass + value
@@ -35,13 +34,19 @@ def _evidence(votes: np.ndarray, prior: np.ndarray, floor: float, out: np.ndarra
 
 
 def send(
-    beliefs: np.ndarray, senders: np.ndarray, received: np.ndarray, same: np.ndarray, noise: float
+    beliefs: np.ndarray,
+    senders: np.ndarray,
+    received: np.ndarray,
+    same: np.ndarray,
+    noise: float,
+    *,
+    overwrite: bool = False,
 ) -> np.ndarray:
     """What each of ``senders`` tells its partner, leaving out what it ``received`` from it.
 
     For each cluster, that is the chance of the pair's answer if the partner were in that cluster.
     """
-    out = aligned(received.shape)
+    out = received if overwrite else aligned(received.shape)
     arrays = frozen(beliefs), frozen(senders, np.int32), frozen(received), frozen(same)
     _send(*arrays, np.float32(noise), out)
     return out

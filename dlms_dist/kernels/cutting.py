@@ -4,6 +4,7 @@ import numpy as np
 
 from dlms_dist.kernels.jit import frozen, kernel
 from dlms_dist.kernels.neighbours import widen
+from dlms_dist.kernels.panels import pack
 from dlms_dist.kernels.simd import LANES, load, splat, store, total, where_greater
 
 
@@ -12,14 +13,22 @@ def spread_seeds(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.n
     seeds, draws = np.full(count, rng.integers(len(rows))), rng.random((count, 4))
     nearest = widen(np.full(len(rows), 2))
     outcomes = np.empty((4, len(nearest)), np.float32)
-    _spread_seeds(widen(rows.T), len(rows), draws, nearest, outcomes, np.empty(len(rows)), seeds)
+    _spread_seeds(
+        pack(widen(rows.T), LANES),
+        frozen(rows, np.float32),
+        draws,
+        nearest,
+        outcomes,
+        np.empty(len(rows)),
+        seeds,
+    )
     return seeds
 
 
 @kernel
 def _spread_seeds(
-    columns: np.ndarray,
-    n: int,
+    panels: np.ndarray,
+    rows: np.ndarray,
     draws: np.ndarray,
     nearest: np.ndarray,
     outcomes: np.ndarray,
@@ -27,7 +36,7 @@ def _spread_seeds(
     seeds: np.ndarray,
 ) -> None:
     """``nearest`` is each row's cosine distance to its nearest seed so far, and 0 for padding."""
-    width, trials = len(nearest), np.empty(4, np.int64)
+    (n, length), width, trials = rows.shape, len(nearest), np.empty(4, np.uint64)
     for number in range(len(seeds)):
         running = 0.0
         for i in range(n):
@@ -43,20 +52,20 @@ def _spread_seeds(
                     high = middle
             trials[trial] = low
         for a in range(0, width, LANES):
-            p = q = r = s = splat(columns, 1)
-            for k in range(len(columns)):
-                column = load(columns, k * width + a)
-                p = p - splat(columns, columns[k, np.uint64(trials[0])]) * column
-                q = q - splat(columns, columns[k, np.uint64(trials[1])]) * column
-                r = r - splat(columns, columns[k, np.uint64(trials[2])]) * column
-                s = s - splat(columns, columns[k, np.uint64(trials[3])]) * column
+            p = q = r = s = splat(panels, 1)
+            for k in range(length):
+                column = load(panels, a * length + k * LANES)
+                p = p - splat(panels, rows[trials[0], k]) * column
+                q = q - splat(panels, rows[trials[1], k]) * column
+                r = r - splat(panels, rows[trials[2], k]) * column
+                s = s - splat(panels, rows[trials[3], k]) * column
             store(outcomes, a, p)
             store(outcomes, width + a, q)
             store(outcomes, 2 * width + a, r)
             store(outcomes, 3 * width + a, s)
         best, least = 0, np.inf
         for trial in range(4):
-            sums = splat(columns, 0)
+            sums = splat(panels, 0)
             for a in range(0, width, LANES):
                 old, new = load(nearest, a), load(outcomes, trial * width + a)
                 new = where_greater(old, new, new, old)

@@ -16,7 +16,7 @@ SAMPLE_ROWS = 4096
 SAMPLE_ELEMENTS = 1 << 26
 #: Each run costs a chunk or two, however many chunks the store has.
 _RUNS = 128
-#: Each block of the sample gives a d x r sum, so beyond this width there are only two.
+#: Each piece of the sample gives a d x r sum, so beyond this width there are only two.
 _WIDE = 1 << 15
 
 
@@ -147,7 +147,7 @@ class Centred:
         if data.width <= _WIDE:
             return data
         n = len(self.sample)
-        halves = Plan(tuple(sorted({0, n // 2, n})), data.plan.step)
+        halves = Plan(tuple(sorted({0, n // 2, n})), n)
         return as_data(self.sample, runner=data.runner, plan=halves)
 
 

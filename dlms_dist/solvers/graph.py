@@ -20,6 +20,9 @@ from dlms_dist.solvers.propagation import one_hot
 from dlms_dist.solvers.subspace import descending, lowest, normaliser
 
 LANDMARK_NEIGHBOURS = 5
+#: Eigenvectors cost the square of their number. Past the first figure, the second gives as many
+#: random mixtures of them, which keep the rows' cosines about as well.
+_MOST_VECTORS, _MIXTURES = 170, 128
 
 
 def in_parallel(name: str, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
@@ -203,19 +206,29 @@ def _leading_vectors(weights: Any, count: int, rng: np.random.Generator) -> np.n
     degrees = np.bincount(owners, np.abs(matrix.data), n)
     scale = ((degrees + 0.1 * degrees.mean()) ** -0.5).astype(np.float32)
     matrix.data *= scale[owners] * scale[matrix.indices]
+    if count > _MOST_VECTORS:
+        mixed = rng.standard_normal((n, _MIXTURES), dtype=np.float32)
+        return _filtered(matrix, mixed, 0.35, 5)
     size = padded(count + 4)
     if n <= 3 * size:
         return descending(matrix.toarray())[1][:, :count].astype(np.float32)
     vectors, cut = rng.standard_normal((n, size), dtype=np.float32), 0.3
     for rounds_left in reversed(range(4)):
-        # Damp eigenvalues from -1 to cut, and raise the largest by no more than float32 can hold.
-        middle, half = (cut - 1) / 2, (cut + 1) / 2
-        current, before = widen(vectors), widen(0 * vectors)
-        for step in range(1 + int(min(12, 5 / np.arccosh((0.93 - middle) / half)))):
-            recur(matrix, current, before, (2 if step else 1) / half, middle)
-            before, current = current, before
+        # Raise the largest eigenvalue by no more than float32 can hold.
+        degree = 1 + int(min(12, 5 / np.arccosh((2.86 - cut) / (cut + 1))))
+        current = _filtered(matrix, vectors, cut, degree)
         vectors = current @ normaliser(gram(current.astype(np.float64)))[0].astype(np.float32)
         within = vectors.T @ multiply(matrix, vectors)
         if rounds_left:
             cut = float(np.clip(lowest(within), -0.5, 0.88))
     return vectors @ descending(within)[1][:, :count]
+
+
+def _filtered(matrix: Any, vectors: np.ndarray, cut: float, degree: int) -> np.ndarray:
+    """``vectors`` (padded), with the eigenvalues from -1 to ``cut`` damped by Chebyshev's filter."""
+    middle, half = (cut - 1) / 2, (cut + 1) / 2
+    current, before = widen(vectors), widen(0 * vectors)
+    for step in range(degree):
+        recur(matrix, current, before, (2 if step else 1) / half, middle)
+        before, current = current, before
+    return current

@@ -18,8 +18,14 @@ def kmeans(rows: np.ndarray, count: int, rng: np.random.Generator, n_steps: int 
     sample = rows if len(rows) <= size else rows[rng.choice(len(rows), size, replace=False)]
     centres, labels = sample[spread_seeds(sample, count, rng)], np.empty(0)
     for _ in range(n_steps):
-        before, labels = labels, (sample @ centres.T).argmax(axis=1)
+        before, labels = labels, _closest(sample, centres)
         if np.array_equal(before, labels):
             break
         centres = centres_of(sample, labels, count)
-    return (rows @ centres.T).argmax(axis=1)
+    return _closest(rows, centres)
+
+
+def _closest(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    step = max(1, (1 << 20) // len(centres))
+    parts = (rows[first : first + step] @ centres.T for first in range(0, len(rows), step))
+    return np.concatenate([part.argmax(axis=1) for part in parts])

@@ -40,6 +40,8 @@ _EVENNESS = 1.5
 _FINENESS = 0.2
 #: The first guess at the count starts from a cell for six anchors, within these bounds.
 _CELLS = 400, 2000
+#: A start has at most this many cells beyond the count: merging takes the square of their number.
+_MOST_SPARE = 1000
 
 
 def spectral_rows(
@@ -83,8 +85,11 @@ class Search:
             last = vectors[:, -1:]
             if self.count and np.vdot(last, self.graph.spread(last)) > 0.97 * np.vdot(last, last):
                 # Bursts of near copies shatter the graph, and its spectrum then says nothing.
-                cells = kmeans(self.graph.rows, min(n, 3 * count), rng.spawn(1)[0])
+                cells = kmeans(
+                    self.graph.rows, min(n, 3 * count, count + _MOST_SPARE), rng.spawn(1)[0]
+                )
                 pool.append(self._refine(self._merge(cells, 0)))
+        begun = max(map(_score, pool))
         for round_ in range(n_moves // 2):
             # Three fresh starts are enough, or one and the earlier result, and a move a round.
             if _agreeing(pool) >= (2 if known else 3) + round_:
@@ -93,8 +98,8 @@ class Search:
                 self._move, [found[1] for found in sorted(pool, key=_score, reverse=True)]
             )
             pool += in_parallel("split-merge", move, enumerate(rng.spawn(2), 2 * round_))
-        if known is None and _agreeing(pool) == 1:
-            # No move has come back to the best, so it may lie far from the best that there is.
+        if known is None and _agreeing(pool) == 1 and max(map(_score, pool)) == begun:
+            # No move has bettered the best start or come back to it, so it may be far off.
             pool += in_parallel("start-labels", start, zip((1, 3, 1, 3), rng.spawn(4), strict=True))
         return max(pool, key=_score)[1]
 
@@ -157,7 +162,11 @@ class Search:
         number, rng = job
         finer = (1, 2, 1, 3)[number % 4] * (1 if self.count else 2)
         width = int(count * (1 + 0.25 * (finer - 1) + 0.3 * rng.random()))
-        cells = kmeans(unit_rows(vectors[:, :width]), min(int(count * finer), len(vectors)), rng)
+        cells = kmeans(
+            unit_rows(vectors[:, :width]),
+            min(count * finer, count + _MOST_SPARE, len(vectors)),
+            rng,
+        )
         return self._refine(self._merge(cells, 0.5))
 
     def _move(

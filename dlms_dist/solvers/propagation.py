@@ -13,7 +13,7 @@ from scipy.optimize import linear_sum_assignment
 from dlms_dist.kernels import beliefs as kernels
 from dlms_dist.kernels.jit import frozen
 from dlms_dist.kernels.neighbours import widen
-from dlms_dist.kernels.simd import padded
+from dlms_dist.kernels.simd import aligned, padded
 from dlms_dist.solvers.pairs import Pairs
 
 #: The unevenness at which the pull toward equal sizes has fallen by half: sizes within about 25%.
@@ -22,7 +22,7 @@ EVEN = 0.03
 FIRST_NOISE = 0.02
 
 _SWEEPS = 30
-#: Beliefs that move less than this in a sweep are final.
+#: Beliefs are final when a sweep moves less than this much of each row, on average.
 _SETTLED = 1e-3
 
 
@@ -137,21 +137,22 @@ def propagate(
     """Sweep from ``start``. ``evidence`` gives what the others' beliefs say about each row."""
     first, second = (frozen(column, np.int32) for column in answers.links.T)
     same, values, assumed = answers.same, start, cautious(noise, count)
-    to_first = to_second = np.ones((len(first), start.shape[1]), np.float32)
+    to_first, to_second = messages = aligned((2, len(first), start.shape[1]))
+    messages[:] = 1
     clamped = None
     if answers.known.max(initial=-1) >= 0:
         clamped = np.append(answers.clusters_of_known(start[:, :count]), -1)[answers.known]
     for sweep in range(1, _SWEEPS + 1):
         to_first, to_second = (
-            kernels.send(values, second, to_second, same, assumed),
-            kernels.send(values, first, to_first, same, assumed),
+            kernels.send(values, second, to_second, same, assumed, overwrite=True),
+            kernels.send(values, first, to_first, same, assumed, overwrite=True),
         )
         before, values = values, evidence(values)
         if clamped is not None:
             kernels.clamp(values, clamped)
         kernels.absorb(values, first, to_first)
         kernels.absorb(values, second, to_second)
-        if sweep % 3 == 0 and np.abs(values - before).max() < _SETTLED:
+        if sweep % 3 == 0 and np.abs(values - before).sum() < _SETTLED * len(values):
             break
     doubts = kernels.doubt(values, first, to_first, same, assumed)
     return Beliefs(values, count, calibrated(doubts, noise, count))
