@@ -221,3 +221,12 @@ def test_the_curve_agrees_with_its_axis(objective):
     drawn = [float(point.get("cy")) for point in svg.findall("{*}circle")]
     assert len(set(numbers)) == len(numbers) > 1
     assert np.interp(drawn, heights, numbers) == pytest.approx(objective, abs=np.ptp(numbers) / 500)
+
+
+@pytest.mark.parametrize("method", ["graph", "kmeans"])
+def test_a_survey_sees_the_rows_as_transform_does(method):
+    rows = np.random.default_rng(0).standard_normal((90, 6))
+    model = dlms_dist.ConstrainedClustering(3, method=method, random_state=0).fit(rows)
+    np.testing.assert_allclose(
+        survey.Survey(model, take_in(rows)).space, model.transform(rows), atol=1e-5
+    )

@@ -58,8 +58,13 @@ class Survey:
         self._members = {int(self.clusters[index]): members[index] for index in shown}
         self.rows = self._sample(budget)
         self.items = data.blocks.take("sample-rows", self.rows)
-        sample = local(self.items.reshape(-1, *data.item_shape))
-        self.space = np.asarray(model.transform(sample))
+        anchors = getattr(model, "voters_", {}).get("anchors", ())
+        if len(anchors) == data.n_rows > len(self.clusters):  # every row is its own anchor
+            self.space = anchors[self.rows]
+        else:
+            self.space = np.asarray(
+                model.transform(local(self.items.reshape(-1, *data.item_shape)))
+            )
 
     @cached_property
     def places(self) -> np.ndarray:

@@ -225,7 +225,7 @@ def _leading_vectors(weights: Any, count: int, rng: np.random.Generator) -> np.n
 
 
 def _filtered(matrix: Any, vectors: np.ndarray, cut: float, degree: int) -> np.ndarray:
-    """``vectors`` (padded), with the eigenvalues from -1 to ``cut`` damped by Chebyshev's filter."""
+    """``vectors`` (padded), with eigenvalues from -1 to ``cut`` damped by Chebyshev's filter."""
     middle, half = (cut - 1) / 2, (cut + 1) / 2
     current, before = widen(vectors), widen(0 * vectors)
     for step in range(degree):

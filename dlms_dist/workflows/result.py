@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,9 @@ class Collection:
         found: list[Any] = [None] * len(wanted)
         if self.items and self.folder and os.path.isdir(self.folder):
             paths = [os.path.join(self.folder, self.items[row]) for row in wanted]
-            found = each("read-pictures", partial(_original, side=side), paths, Threads())
+            groups = (paths[first : first + 32] for first in range(0, len(paths), 32))
+            read = each("read-pictures", partial(_originals, side=side), groups, Threads())
+            found = list(chain.from_iterable(read))
         elif not has_pixels:
             return None
         absent = [place for place, picture in enumerate(found) if picture is None]
@@ -77,6 +80,10 @@ class Collection:
                 for p in pixels
             ]
         return [Image.fromarray(p) for p in pixels]
+
+
+def _originals(paths: list[str], side: int) -> list[Image.Image | None]:
+    return [_original(path, side) for path in paths]
 
 
 def _original(path: str, side: int) -> Image.Image | None:
