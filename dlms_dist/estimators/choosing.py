@@ -10,7 +10,6 @@ from dlms_dist.estimators import steps
 from dlms_dist.estimators.patches import MAX_CHANNELS, PatchCodes
 from dlms_dist.solvers.centred import SAMPLE_ELEMENTS, Centred
 from dlms_dist.solvers.core import first_graph
-from dlms_dist.solvers.joint import search_width
 from dlms_dist.solvers.metric import Metric, Recipe, principal_axes
 from dlms_dist.solvers.pairs import Pairs
 from dlms_dist.solvers.partition import Search
@@ -76,8 +75,7 @@ def choose_features(
     def candidates(view: str) -> list[Candidate]:
         nonlocal count
         recipes = recipes_for(view, count or 0, large)
-        sizes = [recipe.size(count or 0, len(rows)) for recipe in recipes]
-        width = max(max(sizes) + 10, search_width(sizes[0]) if whole and view == usual else 0)
+        width = max(recipe.size(count or 0, len(rows)) for recipe in recipes) + 10
         step = views[view]
         seen = (
             pixels if isinstance(step, str) else steps.apply(step, some).blocks.gather("features")

@@ -21,7 +21,6 @@ from dlms_dist.solvers import extension, questions
 from dlms_dist.solvers.centred import project_rows, sample_rows
 from dlms_dist.solvers.clustering import cluster_core, core_size, label_all
 from dlms_dist.solvers.descent import Checkpoint
-from dlms_dist.solvers.joint import search_width
 from dlms_dist.solvers.known import given_doubts, matching_numbers, number_known, with_known
 from dlms_dist.solvers.pairs import Pairs, check_pairs
 from dlms_dist.solvers.propagation import Answers, estimate_noise
@@ -286,7 +285,7 @@ class ConstrainedClustering(
             # The rarer must-links are, the more of them are slips, which must not remove the
             # very directions that part two clusters.
             ridge = 10 + (len(answers.pairs) / max(1, len(answers.pairs.must))) ** 2 / 5
-            if principal and principal.width >= search_width(chosen.n_components):
+            if principal and principal.width >= 1.15 * chosen.n_components:  # room to choose in
                 basis = principal.basis
             self.embedding_ = DLMS(chosen.n_components, ridge=ridge, random_state=seed)
             answers, rows = answers.among(rows), np.arange(len(rows))

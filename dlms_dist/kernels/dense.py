@@ -20,8 +20,7 @@ def _cast(rows: np.ndarray, first: int, shift: np.ndarray, out: np.ndarray) -> N
 
 
 @kernel
-def _add_moments(tile: np.ndarray, sums: np.ndarray) -> float:
-    columns = np.zeros(tile.shape[1], tile.dtype)
+def _add_moments(tile: np.ndarray, columns: np.ndarray) -> float:
     energy = 0.0
     for i in range(tile.shape[0]):
         square = tile.dtype.type(0)
@@ -29,8 +28,6 @@ def _add_moments(tile: np.ndarray, sums: np.ndarray) -> float:
             columns[j] += tile[i, j]
             square += tile[i, j] * tile[i, j]
         energy += square
-    for j in range(tile.shape[1]):
-        sums[j] += columns[j]
     return energy
 
 
@@ -69,7 +66,9 @@ def project_and_measure(
         else:
             out[down] += tile @ basis[across]
         if moments:
-            energy += _add_moments(tile, sums[across])
+            columns = np.zeros(tile.shape[1], tile.dtype)
+            energy += _add_moments(tile, columns)
+            sums[across] += columns
     return out, sums, energy
 
 

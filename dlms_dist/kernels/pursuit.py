@@ -45,7 +45,7 @@ class Coder:
         self.least_squares = method == "ols"
         # Four vectors a step hide the arithmetic's latency, unless that is mostly padding.
         wide = padded(self.n_atoms, 4 * LANES) <= 1.25 * self.n_atoms
-        self.lanes = 4 * LANES if wide else LANES
+        self.lanes = 4 * LANES if wide else 2 * LANES
         # Padding atoms are zero, so they are never chosen.
         columns = np.zeros((dictionary.shape[1], padded(self.n_atoms, self.lanes)), dtype)
         columns[:, : self.n_atoms] = dictionary.T
@@ -64,22 +64,29 @@ class Coder:
     def __call__(self, rows: np.ndarray, previous: np.ndarray | None = None) -> Codes:
         """Code ``rows``. A row keeps its ``previous`` atoms, refitted, where they do better."""
         n, width, depth, size = len(rows), len(self.gram), self.n_nonzero, self.dtype.itemsize
-        atoms = np.empty((n, depth), np.int16) if previous is None else previous.astype(np.int16)
-        codes = Codes(atoms, np.empty((n, depth), self.dtype), np.empty(n, self.dtype))
+        shape = (n if previous is None else 2 * n, depth)
+        codes = Codes(
+            np.empty(shape, np.int16), np.empty(shape, self.dtype), np.empty(shape[0], self.dtype)
+        )
+        if previous is not None:
+            codes.atoms[n:] = previous
         # Rows advance in groups, so that the processor overlaps their chains of dependent steps.
         group = min(8, max(1, _GROUP_BYTES // (width * size * (depth + 1))))
         work = aligned((group * (depth + 1) * width,), self.dtype)
         products = aligned((BATCH, width), self.dtype)
         lanes = (0,) * self._panels.shape[2], (0,) * self.lanes
         fixed = frozen(self._panels), frozen(self.gram), products, work, *lanes, self.least_squares
-        _code(frozen(rows, self.dtype), *fixed, previous is not None, *codes)
+        _pursue(frozen(rows, self.dtype), *fixed, *codes)
+        if previous is not None:
+            kept = np.arange(n) + n * (codes.errors[n:] < codes.errors[:n])
+            codes = Codes(*(part.take(kept, axis=0) for part in codes))
         if not np.isfinite(codes.errors).all():
             raise ValueError(f"X has values too large to square in {self.dtype}; rescale it")
         return codes
 
 
 @kernel
-def _code(
+def _pursue(
     rows: np.ndarray,
     panels: np.ndarray,
     gram: np.ndarray,
@@ -88,42 +95,14 @@ def _code(
     panel_lanes: tuple[int, ...],
     lanes: tuple[int, ...],
     least_squares: bool,
-    compare: bool,
     atoms: np.ndarray,
     values: np.ndarray,
     errors: np.ndarray,
 ) -> None:
-    """Code ``rows`` in batches. With ``compare``, the given ``atoms`` stay if they do better."""
-    shape = (BATCH, atoms.shape[1])
-    fresh = np.empty(shape, atoms.dtype), np.empty(shape, gram.dtype), np.empty(BATCH, gram.dtype)
-    for first in range(0, len(rows), BATCH):
-        span = slice(first, first + BATCH)
-        part, kept = rows[span], (atoms[span], values[span], errors[span])
-        multiply_panels(part, panels, panel_lanes, products)
-        _pursue(part, products, gram, work, lanes, least_squares, compare, *kept)
-        if compare:
-            _pursue(part, products, gram, work, lanes, least_squares, not compare, *fresh)
-            for i in range(len(part)):
-                if fresh[2][i] <= errors[first + i]:
-                    errors[first + i] = fresh[2][i]
-                    for t in range(shape[1]):
-                        atoms[first + i, t], values[first + i, t] = fresh[0][i, t], fresh[1][i, t]
+    """Choose atoms one at a time, and fit them.
 
-
-@kernel
-def _pursue(
-    rows: np.ndarray,
-    products: np.ndarray,
-    gram: np.ndarray,
-    work: np.ndarray,
-    lanes: tuple[int, ...],
-    least_squares: bool,
-    forced: bool,
-    atoms: np.ndarray,
-    values: np.ndarray,
-    errors: np.ndarray,
-) -> None:
-    """Choose atoms one at a time, or with ``forced`` take those in ``atoms``, and fit them.
+    If the results have room for the rows twice over, the second half is ``forced`` to take the
+    atoms that it holds.
 
     The chosen atoms are orthonormalised implicitly. For each row of a group and each vector of
     atoms, ``work`` has T + 1 vectors side by side: the atoms' products with the residual, the
@@ -143,19 +122,23 @@ def _pursue(
     zero = zeros(gram, lanes)
     one, flats = splat(zero, 1), splat(zero, flat)
 
-    for first in range(0, n, group):
-        size = min(group, n - first)
+    first, forced = 0, False
+    while first < n:
+        within = first % BATCH
+        size, slot = min(group, n - first, BATCH - within), first + n * forced
+        if within == 0 and not forced:
+            multiply_panels(rows[first : first + BATCH], panels, panel_lanes, products)
         for g in range(size):
-            i, place = u(first + g), g * (depth + 1) * width
+            i, place = u(slot + g), g * (depth + 1) * width
             energy = real(0)
             for column in range(rows.shape[1]):
-                energy += rows[i, column] * rows[i, column]
+                energy += rows[u(first + g), column] * rows[u(first + g), column]
             errors[i] = energy
             floor[g] = energy * (real(16) * eps) ** 2
             count[g] = 0
             top, at = zero, zero
             for a in range(0, width, step):
-                product = load_like(products, (first + g) * width + a, zero)
+                product = load_like(products, (within + g) * width + a, zero)
                 store(work, place, product)
                 store(work, place + step, one)
                 score = product * product
@@ -166,7 +149,7 @@ def _pursue(
 
         for t in range(depth):
             for g in range(size):
-                i, place = u(first + g), g * (depth + 1) * width
+                i, place = u(slot + g), g * (depth + 1) * width
                 j = np.int64(atoms[i, t]) if forced else chosen[g]
                 if count[g] < t or j < 0:
                     continue
@@ -214,7 +197,7 @@ def _pursue(
                 chosen[g] = at_largest(top, at)
 
         for g in range(size):
-            i = u(first + g)
+            i = u(slot + g)
             for back in range(count[g]):
                 last = u(count[g] - 1 - back)
                 value = values[i, last] * factor[g, last, last]
@@ -225,3 +208,5 @@ def _pursue(
                 atoms[i, unused] = -1
                 values[i, unused] = 0
             errors[i] = max(errors[i], real(0))
+        forced = len(atoms) > n and not forced
+        first += 0 if forced else size

@@ -116,7 +116,7 @@ class Centred:
             return np.eye(self.data.width)
         rows = self._sample.blocks
         size = min(size, len(self.sample))
-        if few := len(self.sample) <= min(2.5 * size, self.data.width / 4):
+        if few := len(self.sample) <= min(3 * size, self.data.width / 4):
             mix = self._principal_scores(size)
         else:
             mix = rng.random((len(self.sample), size), np.float32) - 0.5

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dlms_dist.kernels.neighbours import on_sphere
-from dlms_dist.solvers.subspace import descending, effective_dimensions
+from dlms_dist.solvers.subspace import descending, effective_dimensions, normaliser
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Metric:
             # Between duplicate rows there is only rounding error, which has no shape to learn.
             if (trace := np.trace(scatter)) > 1e-6 * len(self.points) * self._variances.sum():
                 mix += share * ((scatter + scatter.T) * (size / 2 / trace) - np.eye(size))
-        whitening = np.linalg.inv(np.linalg.cholesky(mix)).T
+        whitening = normaliser(mix)[0]
         if 0 < (keep := round(self.recipe.keep * self._count)) < size:
             spread = whitening.T * self._variances @ whitening
             whitening = whitening @ descending(spread)[1][:, :keep]
