@@ -11,6 +11,7 @@ import dask.array
 import numpy as np
 import zarr
 from sklearn.cluster import KMeans
+from sklearn.datasets import make_blobs
 from sklearn.decomposition import PCA
 from threadpoolctl import threadpool_limits
 
@@ -43,6 +44,10 @@ def cluster(X, count, pairs):
     return ConstrainedClustering(count, random_state=0).fit_predict(X, **pairs)
 
 
+def pca_kmeans(X, count):
+    return KMeans(count, n_init=10, random_state=0).fit_predict(PCA(K).fit_transform(X))
+
+
 def patch_codes(folder, **options):
     images = labelled("fashion")[0][:3000]
     model = PatchCodes(random_state=0).fit(images)
@@ -58,11 +63,8 @@ def in_memory(folder, **options):
     images, labels, pairs = labelled("fashion")
     for dtype in ("float32", "uint8"):  # scikit-learn computes bytes in float64
         X = images.reshape(len(images), -1).astype(dtype)
-
-        def peer(X=X):
-            return KMeans(10, n_init=10, random_state=0).fit_predict(PCA(K).fit_transform(X))
-
-        race = timing.race({"ours": partial(cluster, X, 10, pairs), "peer": peer}, **options)
+        jobs = {"ours": partial(cluster, X, 10, pairs), "peer": partial(pca_kmeans, X, 10)}
+        race = timing.race(jobs, **options)
         report(
             f"Fashion-MNIST rows in memory, {dtype}", "scikit-learn PCA + KMeans", race, 2, labels
         )
@@ -102,8 +104,21 @@ def faces(folder, **options):
     patched = PatchCodes(random_state=0).fit_transform
     for name, features in (("pixels", np.asarray), ("our patch features", patched)):
         jobs = {"ours": partial(cluster, images, 40, pairs), "peer": partial(peer, features)}
-        race = timing.race(jobs, **options)
-        report("ORL, all defaults", f"PCA + ITML + spectral, on {name}", race, 1, labels)
+        # The peer is at its fastest on one thread. So short a job needs more rounds.
+        for threads in sorted({1, options["threads"]}):
+            race = timing.race(
+                jobs, **options | {"threads": threads, "rounds": 5 * options["rounds"]}
+            )
+            work = f"ORL, all defaults, {threads} thread(s)"
+            report(work, f"PCA + ITML + spectral, on {name}", race, 1, labels)
+
+
+def many_clusters(folder, **options):
+    X, labels = make_blobs(10_000, 256, centers=500, cluster_std=8, random_state=0)
+    X, pairs = X.astype(np.float32), draw_pairs(labels, len(labels), 1)
+    jobs = {"ours": partial(cluster, X, 500, pairs), "peer": partial(pca_kmeans, X, 500)}
+    race = timing.race(jobs, warm_up=False, **options)
+    report("500 blobs in 10,000 x 256", "scikit-learn PCA + KMeans", race, 0, labels)
 
 
 def read_and_multiply(path, width, first, last):
@@ -202,7 +217,8 @@ def start_up(folder, **options):
 
 
 PARTS = {
-    f.__name__: f for f in (patch_codes, in_memory, on_workers, faces, solver, scaling, start_up)
+    f.__name__: f
+    for f in (patch_codes, in_memory, on_workers, faces, many_clusters, solver, scaling, start_up)
 }
 
 if __name__ == "__main__":
