@@ -127,7 +127,11 @@ def kmeans_core(metric: Metric, answers: Answers, count: int, rng: np.random.Gen
     """Pairwise-constrained k-means: soft assignments, with the pairs' messages multiplied in."""
     must = answers.pairs.must
     trust = first_trust(metric, answers.pairs, count, rng)
-    rows, whitening = metric.whitened(metric.pair_term(must, trust[: len(must)]))
+    if metric.recipe.rounds > 1:  # it starts from nearly white axes, and counts on the edges
+        graph, whitening = first_graph(metric, answers.pairs, trust, count, rng)
+        rows = graph.rows
+    else:
+        rows, whitening = metric.whitened(metric.pair_term(must, trust[: len(must)]))
 
     fit = partial(_around_centres, rows, answers, count)
     starts = in_parallel(
