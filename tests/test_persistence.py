@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from numpy.testing import assert_array_equal, assert_equal
 from sklearn.base import BaseEstimator, clone
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
@@ -65,12 +65,13 @@ def test_attached_values_come_back(model, value, tmp_path):
 
 def test_scikit_learns_estimators_are_saved_inside_ours(model, tmp_path):
     model.features_ = make_pipeline(StandardScaler(), PCA(2)).fit(X)
+    # Arrays load in C order, and a product in another order may be rounded otherwise.
+    model.features_[-1].components_ = np.ascontiguousarray(model.features_[-1].components_)
     model.save(tmp_path / "model")
     loaded = load(tmp_path / "model").features_
     for ours, theirs in zip(loaded, model.features_, strict=True):
         assert_equal(vars(ours), vars(theirs))
-    # Equal arrays in another memory order may be multiplied with other rounding.
-    assert_allclose(loaded.transform(X), model.features_.transform(X), rtol=0, atol=1e-14)
+    assert_array_equal(loaded.transform(X), model.features_.transform(X))
 
 
 def test_a_model_remembers_how_its_store_was_ingested(model, tmp_path):
