@@ -165,9 +165,9 @@ class Threads(Runner):
 
 def _is_chain(graph: Graph, tasks: set[Any]) -> bool:
     """Whether there is a lone task, or one and its successor: threads would only add delay."""
-    return len(tasks) <= 1 + (
-        len(tasks) == 2 and any(tasks & graph[key].dependencies for key in tasks)
-    )
+    if len(tasks) == 2:
+        return any(tasks & graph[key].dependencies for key in tasks)
+    return len(tasks) < 2
 
 
 def literal(value: Any) -> DataNode:

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from dlms_dist.blocks.matrix import Blocks
 from dlms_dist.blocks.sources import Data
 from dlms_dist.estimators.base import choice, give_back_codes, number
@@ -11,11 +9,9 @@ from dlms_dist.estimators.coding import dictionary_sizes
 from dlms_dist.estimators.projection import Projection
 from dlms_dist.kernels.codes import encode
 from dlms_dist.kernels.pursuit import Coder
-from dlms_dist.solvers.descent import Checkpoint
 from dlms_dist.solvers.dictionary import code
 from dlms_dist.solvers.joint import Settings, State
 from dlms_dist.solvers.objective import Objective
-from dlms_dist.solvers.pairs import Pairs
 
 
 class DLMS(Projection):
@@ -137,14 +133,7 @@ class DLMS(Projection):
             step=None if self.step is None else number("step", self.step, positive=True),
         )
 
-    def _solve(
-        self,
-        data: Data,
-        pairs: Pairs,
-        checkpoint: Checkpoint | None,
-        principal: np.ndarray | None = None,
-    ) -> State:
-        state = super()._solve(data, pairs, checkpoint, principal)
+    def _keep(self, state: State) -> None:
+        super()._keep(state)
         assert state.dictionary is not None
         self.dictionary_ = state.dictionary
-        return state

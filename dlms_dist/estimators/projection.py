@@ -148,8 +148,11 @@ class Projection(Embedding):
             checkpoint=checkpoint,
         )
         self.mean_ = solver.X.mean
-        self.components_ = np.ascontiguousarray(result.state.frame.projection.T)
+        self._keep(result.state)
         self.objective_ = np.array(result.history)
         self.n_iter_ = len(result.history) - 1
         self.stop_reason_ = result.stop_reason
         return result.state
+
+    def _keep(self, state: State) -> None:
+        self.components_ = np.ascontiguousarray(state.frame.projection.T)

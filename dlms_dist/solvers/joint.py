@@ -56,9 +56,10 @@ class Frame:
     projection: np.ndarray
 
     @classmethod
-    def within(cls, span: Span, rotation: np.ndarray, *, fix_signs: bool) -> "Frame":
+    def signed(cls, span: Span, rotation: np.ndarray) -> "Frame":
+        """The frame of ``rotation``, with the signs of P fixed."""
         P = span.basis @ rotation
-        flips = signs(P) if fix_signs else 1
+        flips = signs(P)
         return cls(span, rotation * flips, P * flips)
 
     @property
@@ -116,7 +117,7 @@ class Solver:
                 principal = self.X.principal_basis(search_width(k), rng)
             span = self.span(complete(principal, k, rng))
             rotation = self.objective.best_rotation(span.scatters, 0.0, k)
-        frame = Frame.within(span, rotation, fix_signs=True)
+        frame = Frame.signed(span, rotation)
         if not p:
             return self.measure(frame, None)
         sample = self.X.project_sample(frame.projection)
@@ -130,7 +131,7 @@ class Solver:
         """The state that ``State.record`` described."""
         span, supports = self.span(record["basis"]), record["supports"]
         kept = None if supports is None or self.settings.step else span.rows.split(supports)
-        frame = Frame.within(span, record["rotation"], fix_signs=False)
+        frame = Frame(span, record["rotation"], span.basis @ record["rotation"])
         return self.measure(frame, record["dictionary"], kept, record["before"])
 
     def iterate(self, state: State, number: int) -> Iterator[State]:
@@ -213,7 +214,7 @@ class Solver:
             fitted = atoms.least_squares_atoms(gram, cross)
             errors = span.scatters.total - cross.T @ fitted / self.X.data.n_rows
         rotation = self.objective.best_rotation(span.scatters, errors, self.settings.n_components)
-        frame = Frame.within(span, rotation, fix_signs=True)
+        frame = Frame.signed(span, rotation)
         if coding is None:
             return frame, None
         return frame, self._reseed(fitted @ frame.rotation, coding, frame.projection)

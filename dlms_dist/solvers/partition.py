@@ -85,9 +85,7 @@ class Search:
             last = vectors[:, -1:]
             if self.count and np.vdot(last, self.graph.spread(last)) > 0.97 * np.vdot(last, last):
                 # Bursts of near copies shatter the graph, and its spectrum then says nothing.
-                cells = kmeans(
-                    self.graph.rows, min(n, 3 * count, count + _MOST_SPARE), rng.spawn(1)[0]
-                )
+                cells = _cells(self.graph.rows, count, 3, rng.spawn(1)[0])
                 pool.append(self._refine(self._merge(cells, 0)))
         begun = max(map(_score, pool))
         for round_ in range(n_moves // 2):
@@ -162,11 +160,7 @@ class Search:
         number, rng = job
         finer = (1, 2, 1, 3)[number % 4] * (1 if self.count else 2)
         width = int(count * (1 + 0.25 * (finer - 1) + 0.3 * rng.random()))
-        cells = kmeans(
-            unit_rows(vectors[:, :width]),
-            min(count * finer, count + _MOST_SPARE, len(vectors)),
-            rng,
-        )
+        cells = _cells(unit_rows(vectors[:, :width]), count, finer, rng)
         return self._refine(self._merge(cells, 0.5))
 
     def _move(
@@ -225,6 +219,11 @@ class Search:
             # The offset for size has let a small cluster overrun a far larger one.
             best = max(best, sweep(lambda sizes: size_prior(sizes) ** 0.4), key=_score)
         return best
+
+
+def _cells(rows: np.ndarray, count: int, finer: int, rng: np.random.Generator) -> np.ndarray:
+    """A partition up to ``finer`` times as fine as ``count`` clusters, to be merged into them."""
+    return kmeans(rows, min(count * finer, count + _MOST_SPARE, len(rows)), rng)
 
 
 def _score(found: tuple[float, Beliefs]) -> float:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from dlms_dist.solvers.graph import adjacency
+from dlms_dist.solvers.graph import adjacency, without_gaps
 from dlms_dist.solvers.kmeans import centres_of, kmeans
 from dlms_dist.solvers.pairs import Pairs
 
@@ -123,7 +123,7 @@ class _Asker:
         if size < 2:
             return
         cells = kmeans(self.units, size, self.rng, 4) * self.count + self.labels
-        cells = np.unique(cells, return_inverse=True)[1]
+        cells = without_gaps(cells)[0]
         weight = np.bincount(cells).astype(float)
         centres = centres_of(self.units, cells, len(weight))
         fit = np.einsum("ij,ij->i", self.units, centres[cells]) + self.confidence
