@@ -13,11 +13,11 @@ from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 
 from benchmarks import datasets
-from benchmarks.datasets import accuracy, draw_pairs
 from benchmarks.hard_sets import SETS
 from benchmarks.timing import row
 from dlms_dist import DLMS, ConstrainedClustering, PatchCodes, TraceRatio
-from dlms_dist.solvers.metric import Metric
+from dlms_dist.solvers.clustering.metric import Metric
+from tests.scores import accuracy, draw_pairs
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 SMALL = ["orl", "coil20", "eth80", "usps"]

@@ -1,4 +1,4 @@
-"""The benchmark sets, pairs drawn from their labels, and the scores.
+"""The benchmark sets.
 
 ``DLMS_DATA`` names the folder with the ``.npz`` files and archives, and ``DLMS_FASHION`` the one
 with Fashion-MNIST (Debian's ``dataset-fashion-mnist``). Labels only draw pairs and score.
@@ -11,8 +11,6 @@ import tarfile
 from pathlib import Path
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
-from sklearn.metrics.cluster import contingency_matrix
 
 DATA = Path(os.environ.get("DLMS_DATA", Path(__file__).parents[2] / "shared" / "data"))
 FASHION = Path(os.environ.get("DLMS_FASHION", "/usr/share/datasets/fashion-mnist"))
@@ -45,26 +43,3 @@ def _sign_digits():
     images = [np.asarray(Image.open(c).convert("RGB").resize((100, 100))) for c in contents]
     folders = [Path(file.name).parent.name for file in files]
     return np.stack(images), np.unique(folders, return_inverse=True)[1]
-
-
-def answer(labels, links, rng=None, flip=0.0):
-    """``links`` as ``must_link`` and ``cannot_link`` keywords, with a share ``flip`` made wrong."""
-    same = labels[links[:, 0]] == labels[links[:, 1]]
-    if flip:
-        same[rng.choice(len(links), round(flip * len(links)), replace=False)] ^= True
-    return {"must_link": links[same], "cannot_link": links[~same]}
-
-
-def draw_pairs(labels, count, seed, flip=0.0):
-    """``count`` distinct pairs, uniformly at random, as keywords for ``fit``."""
-    rng, n = np.random.default_rng(seed), len(labels)
-    links = np.sort(rng.integers(n, size=(2 * count + 100, 2)), axis=1)
-    links = links[links[:, 0] != links[:, 1]]
-    first = np.sort(np.unique(links[:, 0] * n + links[:, 1], return_index=True)[1])
-    return answer(labels, links[first[:count]], rng, flip)
-
-
-def accuracy(labels, clusters):
-    """Percent of items right under the best one-to-one match of clusters to classes."""
-    table = contingency_matrix(labels, clusters)
-    return 100 * table[linear_sum_assignment(table, maximize=True)].sum() / len(labels)

@@ -19,8 +19,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import rigs
-from benchmarks.datasets import draw_pairs
+from tests import rigs
+from tests.scores import draw_pairs
 
 HOSTS = ("scheduler", "client", "first", "second", "third", "spare")
 WORKERS = HOSTS[2:5]
@@ -255,8 +255,8 @@ def fit(folder: Path, out: Path, on_cluster: bool) -> None:
 
 def strangers(out: Path) -> None:
     """Clients with no certificate, and with another cluster's."""
-    from dlms_dist.cluster.clients import connect
-    from dlms_dist.cluster.tls import make_certificates
+    from dlms_dist.deployment.clients import connect
+    from dlms_dist.deployment.tls import make_certificates
 
     for address, tls in ((f"tcp://{ADDRESS}", None), (ADDRESS, make_certificates(out / "tls"))):
         try:
@@ -309,7 +309,7 @@ def run(name: str, folder: Path) -> bool:
 
 
 def main() -> int:
-    from dlms_dist.cluster.tls import make_certificates
+    from dlms_dist.deployment.tls import make_certificates
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("drills", nargs="*", metavar="DRILL", help=", ".join(DRILLS))

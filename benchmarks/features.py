@@ -15,13 +15,14 @@ from pathlib import Path
 import numpy as np
 import zarr
 
-from benchmarks import rigs, timing
-from benchmarks.datasets import draw_pairs
+from benchmarks import timing
 from dlms_dist import DCA, DLMS, ConstrainedClustering, load, local_client
 from dlms_dist.cli.main import main
 from dlms_dist.io.answers import read_pairs
 from dlms_dist.io.items import RowNumbers
-from dlms_dist.solvers.pairs import check_pairs
+from dlms_dist.solvers.common.pairs import check_pairs
+from tests import rigs
+from tests.scores import draw_pairs
 
 WIDTH = 256
 CHUNK_ROWS = 4096

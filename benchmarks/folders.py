@@ -19,9 +19,10 @@ from unittest import mock
 
 import numpy as np
 
-from benchmarks.datasets import DATA, accuracy, draw_pairs
+from benchmarks.datasets import DATA
 from dlms_dist.cli import clustering
 from dlms_dist.cli.main import main
+from tests.scores import accuracy, draw_pairs
 
 
 def unpack(name, scratch, suffix):

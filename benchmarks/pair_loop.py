@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from benchmarks import peers
 from benchmarks.accuracy import IMAGES, default, load, problem
-from benchmarks.datasets import accuracy, answer
 from benchmarks.timing import row
+from tests.scores import accuracy, answer
 
 #: The peer works through every implied pair in Python loops, so it gets small jobs only.
 PEER_ROWS = 1000

@@ -134,13 +134,13 @@ def run(name, rows, seeds, pairs_per_item):
     count = round(pairs_per_item * len(labels))
     scores, curves, must = {row: [] for row in rows}, [], []
     for seed in range(seeds):
-        pairs = datasets.draw_pairs(labels, count, seed)
+        pairs = scores.draw_pairs(labels, count, seed)
         must.append(len(pairs["must_link"]))
         trial = Trial(images, labels, k, p, seed, pairs, curves)
         for row in rows:
             clusters = ROWS[row](trial)
             nmi = 100 * normalized_mutual_info_score(labels, clusters)
-            scores[row].append((datasets.accuracy(labels, clusters), nmi))
+            scores[row].append((scores.accuracy(labels, clusters), nmi))
         print(f"{title}, seed {seed}: {time.process_time():.0f} s of CPU so far", file=sys.stderr)
     about = f"{title}: k = {k}, p = {p}, {count:,} pairs, {min(must)} to {max(must)} of them same"
     return scores, curves, about

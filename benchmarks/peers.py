@@ -6,7 +6,7 @@ metric-learn needs scikit-learn below 1.8, so these run in an environment of the
         active-semi-supervised-clustering
 
 ``rows`` are (n, k) floats, usually from ``pca``. ``pairs`` are ``must_link`` and ``cannot_link``
-keywords, as ``datasets.draw_pairs`` gives them. No method sees a label.
+keywords, as ``scores.draw_pairs`` gives them. No method sees a label.
 """
 
 import warnings
@@ -20,7 +20,7 @@ from sklearn.decomposition import PCA
 from sklearn.preprocessing import normalize
 from sklearn.random_projection import GaussianRandomProjection
 
-from benchmarks.datasets import accuracy, answer
+from tests.scores import accuracy, answer
 
 #: The paper's number of k-means runs, of which the one with the least inertia counts.
 KMEANS_RUNS = 50

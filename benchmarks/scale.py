@@ -20,8 +20,8 @@ from typing import Any
 import numpy as np
 import psutil
 
-from benchmarks import rigs
-from benchmarks.datasets import draw_pairs
+from tests import rigs
+from tests.scores import draw_pairs
 
 CLIENT_BYTES = 1e9
 

@@ -15,13 +15,14 @@ from sklearn.datasets import make_blobs
 from sklearn.decomposition import PCA
 from threadpoolctl import threadpool_limits
 
-from benchmarks import datasets, peers, rigs, timing
+from benchmarks import datasets, peers, timing
 from benchmarks.coding import spams_omp
-from benchmarks.datasets import accuracy, draw_pairs
 from dlms_dist import DLMS, ConstrainedClustering, PatchCodes, local_client
 from dlms_dist.io.arrays import create_array, zarr_store
 from dlms_dist.kernels import patches
-from dlms_dist.solvers.joint import search_width
+from dlms_dist.solvers.dlms.joint import search_width
+from tests import rigs
+from tests.scores import accuracy, draw_pairs
 
 ROWS, WIDTH, CHUNK, K = 200_000, 4096, 1000, 50
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from dask_jobqueue import SLURMCluster
 
-from dlms_dist.cluster.serve import SCHEDULER_OPTIONS
-from dlms_dist.cluster.tls import security
+from dlms_dist.deployment.serve import SCHEDULER_OPTIONS
+from dlms_dist.deployment.tls import security
 
 
 def main() -> None:

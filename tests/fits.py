@@ -5,10 +5,10 @@ from contextlib import contextmanager
 import dask
 import numpy as np
 
-from benchmarks import rigs
-from benchmarks.datasets import draw_pairs
 from dlms_dist import DLMS
 from dlms_dist.progress import Iteration, listen
+from tests import rigs
+from tests.scores import draw_pairs
 
 
 class Job:

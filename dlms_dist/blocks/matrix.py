@@ -52,20 +52,20 @@ class Blocks:
     def n_rows(self) -> int:
         return self.edges[-1]
 
-    def place(self, values: Sequence[Any], name: str = "place") -> "Blocks":
+    def place(self, values: Sequence[Any], name: str = "place") -> Blocks:
         """One of the driver's ``values`` beside each block."""
         placed = Blocks(tuple(map(literal, values)), self.edges, self.runner)
         return placed if isinstance(self.runner, Threads) else placed.persist(name)
 
-    def split(self, array: np.ndarray, name: str = "place") -> "Blocks":
+    def split(self, array: np.ndarray, name: str = "place") -> Blocks:
         """An array of the driver's, with one entry per row, cut like these blocks."""
         return self.place([array[start:stop] for start, stop in pairwise(self.edges)], name)
 
-    def map(self, function: Callable[..., Any], *aligned: "Blocks", **shared: Any) -> "Blocks":
+    def map(self, function: Callable[..., Any], *aligned: Blocks, **shared: Any) -> Blocks:
         """Lazily, ``function(block, *aligned, **shared)`` for each block."""
         return self._apply(pieces.map_block, function, aligned, shared)
 
-    def stream(self, function: Callable[..., Any], row_bytes: int, **shared: Any) -> "Blocks":
+    def stream(self, function: Callable[..., Any], row_bytes: int, **shared: Any) -> Blocks:
         """Like ``map``, for results too wide to hold a block of: they are made piece by piece."""
         constants, graph = self.share(shared)
         step = max(1, PIECE_BYTES // 2 // row_bytes)
@@ -75,9 +75,7 @@ class Blocks:
         ]
         return replace(self, parts=tuple(parts), graph=graph)
 
-    def sum(
-        self, name: str, function: Callable[..., Any], *aligned: "Blocks", **shared: Any
-    ) -> Any:
+    def sum(self, name: str, function: Callable[..., Any], *aligned: Blocks, **shared: Any) -> Any:
         """The sum over blocks of arrays or tuples of them, in float64 and in a fixed order."""
         terms = self._apply(pieces.sum_block, function, aligned, shared)
         graph = dict(terms.graph)
@@ -85,8 +83,8 @@ class Blocks:
         return self.runner.run(graph, name=name, fetch=[total], keep=[])[0][0]
 
     def scan(
-        self, name: str, function: Callable[..., Any], *aligned: "Blocks", **shared: Any
-    ) -> tuple["Blocks", Any]:
+        self, name: str, function: Callable[..., Any], *aligned: Blocks, **shared: Any
+    ) -> tuple[Blocks, Any]:
         """``map`` and ``sum`` in one pass: ``function`` returns ``(rows, totals)``.
 
         The rows come back persisted.
@@ -101,7 +99,7 @@ class Blocks:
         (total,), kept = self.runner.run(graph, name=name, fetch=fetch, keep=rows)
         return Blocks(tuple(kept), self.edges, self.runner), total
 
-    def persist(self, name: str) -> "Blocks":
+    def persist(self, name: str) -> Blocks:
         """Compute now, and keep the blocks where they are: in memory if they fit, else on disk."""
         graph = dict(self.graph)
         keys = _name_parts(graph, name, [Task(None, pieces.whole, part) for part in self.parts])
@@ -163,9 +161,9 @@ class Blocks:
         self,
         how: Callable[..., Any],
         function: Callable[..., Any],
-        aligned: Sequence["Blocks"],
+        aligned: Sequence[Blocks],
         shared: dict[str, Any],
-    ) -> "Blocks":
+    ) -> Blocks:
         constants, graph = self.share(shared)
         for other in aligned:
             if other.edges != self.edges:

@@ -182,7 +182,7 @@ def machine_memory() -> int:
     try:  # a container's limit
         with open("/sys/fs/cgroup/memory.max") as file:
             return min(total, int(file.read()))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return total
 
 

@@ -52,7 +52,7 @@ class Data:
         """What blocks compute in: float32, unless that would lose digits of the data."""
         return np.dtype(np.float32 if np.can_cast(self.dtype, np.float32) else np.float64)
 
-    def cached(self) -> "Data":
+    def cached(self) -> Data:
         """The same data, read once and kept if it fits, for a job of several passes."""
         size = self.n_rows * self.width * self.dtype.itemsize
         largest = max(np.diff(self.blocks.edges)) * self.width * self.dtype.itemsize
@@ -63,19 +63,19 @@ class Data:
 
     def derive(
         self, function: Callable[..., np.ndarray], width: int, dtype: Any, **shared: Any
-    ) -> "Data":
+    ) -> Data:
         """Lazily, ``function(rows, **shared)``, which gives ``width`` values for each row."""
         blocks = self.blocks.stream(function, width * np.dtype(dtype).itemsize, **shared)
         return replace(self, blocks=blocks, item_shape=(width,), dtype=np.dtype(dtype), costly=True)
 
-    def select(self, rows: np.ndarray) -> "Data":
+    def select(self, rows: np.ndarray) -> Data:
         """Lazily, the rows with these numbers, which are distinct and in rising order."""
         if len(rows) == self.n_rows:
             return self
         blocks = self._chosen(rows, np.searchsorted(rows, self.blocks.edges))
         return replace(self, blocks=blocks, plan=Plan(blocks.edges, self.plan.step))
 
-    def divided(self, least_rows: int) -> "Data":
+    def divided(self, least_rows: int) -> Data:
         """The same rows in up to eight blocks, for work that is costly even when rows are few."""
         edges = self.blocks.edges
         parts = min(8, self.n_rows // least_rows) // (len(edges) - 1)
@@ -93,11 +93,11 @@ class Data:
             parts.append(Task(None, ChosenRows, old.parts[index], own, self.plan.step))
         return replace(old, parts=tuple(parts), edges=edges)
 
-    def replaced(self, rows: np.ndarray) -> "Data":
+    def replaced(self, rows: np.ndarray) -> Data:
         """The driver's ``rows``, which were computed from these, on the same runner."""
         return replace(as_data(rows, runner=self.runner), plan=self.plan)
 
-    def holding(self, blocks: Blocks, width: int, dtype: Any) -> "Data":
+    def holding(self, blocks: Blocks, width: int, dtype: Any) -> Data:
         """Persisted ``blocks`` that were computed from these rows."""
         return Data(blocks, (width,), np.dtype(dtype), self.plan, self.lazy)
 

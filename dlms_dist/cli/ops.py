@@ -47,7 +47,7 @@ def add_commands(subparsers: Any) -> None:
 
 
 def _certificates(args: Namespace) -> None:
-    from dlms_dist.cluster.tls import VALID_DAYS, make_certificates
+    from dlms_dist.deployment.tls import VALID_DAYS, make_certificates
 
     folder = make_certificates(args.folder)
     print(f"Wrote certificates, valid for {VALID_DAYS} days, to {folder}")
@@ -55,12 +55,12 @@ def _certificates(args: Namespace) -> None:
 
 
 def _scheduler(args: Namespace) -> None:
-    from dlms_dist.cluster.serve import run_scheduler
+    from dlms_dist.deployment.serve import run_scheduler
 
     run_scheduler(args.address, args.tls, args.dashboard)
 
 
 def _worker(args: Namespace) -> None:
-    from dlms_dist.cluster.serve import run_workers
+    from dlms_dist.deployment.serve import run_workers
 
     run_workers(args.address, args.tls, args.workers, args.memory_limit)

@@ -249,5 +249,5 @@ def _setting(text: str) -> tuple[str, Any]:
         raise ArgumentTypeError(f"expected NAME=VALUE, got {text!r}")
     try:
         return name, ast.literal_eval(value)
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return name, value

@@ -11,7 +11,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from dlms_dist.cluster.clients import session
+from dlms_dist.deployment.clients import session
 from dlms_dist.io.catalogue import Preprocessing
 from dlms_dist.io.items import printable
 from dlms_dist.io.locations import redact

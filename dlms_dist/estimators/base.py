@@ -15,11 +15,11 @@ from dlms_dist.blocks.matrix import Blocks
 from dlms_dist.blocks.plan import Plan
 from dlms_dist.blocks.runners import serial_blas
 from dlms_dist.blocks.sources import Data, as_data, is_stored
-from dlms_dist.cluster.check import check_workers
+from dlms_dist.deployment.check import check_workers
 from dlms_dist.io.arrays import ZarrSource
 from dlms_dist.io.catalogue import PREPROCESSING
 from dlms_dist.io.locations import Location
-from dlms_dist.solvers.descent import Checkpoint
+from dlms_dist.solvers.common.descent import Checkpoint
 
 
 def take_in(X: Any, plan: Plan | None = None) -> Data:

@@ -8,13 +8,19 @@ import numpy as np
 from dlms_dist.blocks.sources import Data, local
 from dlms_dist.estimators import steps
 from dlms_dist.estimators.patches import MAX_CHANNELS, PatchCodes
-from dlms_dist.solvers.centred import SAMPLE_ELEMENTS, Centred
-from dlms_dist.solvers.core import first_graph
-from dlms_dist.solvers.metric import Metric, Recipe, principal_axes
-from dlms_dist.solvers.pairs import Pairs
-from dlms_dist.solvers.partition import Search
-from dlms_dist.solvers.propagation import FIRST_NOISE, Answers
-from dlms_dist.solvers.selection import Candidate, adapted, choose, informative_rows, recipes_for
+from dlms_dist.solvers.clustering.core import first_graph
+from dlms_dist.solvers.clustering.metric import Metric, Recipe, principal_axes
+from dlms_dist.solvers.clustering.partition import Search
+from dlms_dist.solvers.clustering.propagation import FIRST_NOISE, Answers
+from dlms_dist.solvers.clustering.selection import (
+    Candidate,
+    adapted,
+    choose,
+    informative_rows,
+    recipes_for,
+)
+from dlms_dist.solvers.common.centred import SAMPLE_ELEMENTS, Centred
+from dlms_dist.solvers.common.pairs import Pairs
 
 #: Beyond this the metric is learned again from so many labels that its start matters little.
 _LARGE_ROWS = 10_000

@@ -17,16 +17,21 @@ from dlms_dist.estimators.dlms import DLMS
 from dlms_dist.estimators.folds import hit_rates
 from dlms_dist.estimators.projection import Projection
 from dlms_dist.kernels.neighbours import on_sphere, whiten
-from dlms_dist.solvers import extension, questions
-from dlms_dist.solvers.centred import project_rows, sample_rows
-from dlms_dist.solvers.clustering import cluster_core, core_size, label_all
-from dlms_dist.solvers.descent import Checkpoint
-from dlms_dist.solvers.known import given_doubts, matching_numbers, number_known, with_known
-from dlms_dist.solvers.pairs import Pairs, check_pairs
-from dlms_dist.solvers.propagation import Answers, estimate_noise
-from dlms_dist.solvers.reach import reach
-from dlms_dist.solvers.selection import informative_rows
-from dlms_dist.solvers.voters import AnchorVoters, CentreVoters, Voters
+from dlms_dist.solvers.clustering import extension, questions
+from dlms_dist.solvers.clustering.clustering import cluster_core, core_size, label_all
+from dlms_dist.solvers.clustering.known import (
+    given_doubts,
+    matching_numbers,
+    number_known,
+    with_known,
+)
+from dlms_dist.solvers.clustering.propagation import Answers, estimate_noise
+from dlms_dist.solvers.clustering.reach import reach
+from dlms_dist.solvers.clustering.selection import informative_rows
+from dlms_dist.solvers.clustering.voters import AnchorVoters, CentreVoters, Voters
+from dlms_dist.solvers.common.centred import project_rows, sample_rows
+from dlms_dist.solvers.common.descent import Checkpoint
+from dlms_dist.solvers.common.pairs import Pairs, check_pairs
 
 MAX_CLUSTERS = 2000
 MAX_SUGGESTIONS = 100_000

@@ -11,9 +11,9 @@ from dlms_dist.estimators.base import Estimator, choice, number, whole_number
 from dlms_dist.estimators.coding import dictionary_sizes, sparse_encode
 from dlms_dist.kernels.codes import coding_squares
 from dlms_dist.kernels.pursuit import Coder
-from dlms_dist.solvers import dictionary as solver
-from dlms_dist.solvers.centred import check_magnitude, draw_sample
-from dlms_dist.solvers.descent import Checkpoint, descend
+from dlms_dist.solvers.common.centred import check_magnitude, draw_sample
+from dlms_dist.solvers.common.descent import Checkpoint, descend
+from dlms_dist.solvers.dlms import dictionary as solver
 
 
 class DictionaryLearning(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):

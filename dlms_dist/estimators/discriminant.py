@@ -12,10 +12,10 @@ from dlms_dist.blocks.sources import Data
 from dlms_dist.estimators.base import check_projection, choice, number, size, whole_number
 from dlms_dist.estimators.labels import number_labels
 from dlms_dist.estimators.projection import Embedding
-from dlms_dist.solvers.centred import Centred, project_rows
-from dlms_dist.solvers.discriminant import NO_SIGNAL, Problem, discriminants
-from dlms_dist.solvers.discriminant_features import MAX_LANDMARKS, choose_landmarks, features
-from dlms_dist.solvers.pairs import check_pairs
+from dlms_dist.solvers.common.centred import Centred, project_rows
+from dlms_dist.solvers.common.pairs import check_pairs
+from dlms_dist.solvers.discriminant.components import NO_SIGNAL, Problem, discriminants
+from dlms_dist.solvers.discriminant.features import MAX_LANDMARKS, choose_landmarks, features
 
 
 class Discriminant(Embedding):

@@ -9,9 +9,9 @@ from dlms_dist.estimators.coding import dictionary_sizes
 from dlms_dist.estimators.projection import Projection
 from dlms_dist.kernels.codes import encode
 from dlms_dist.kernels.pursuit import Coder
-from dlms_dist.solvers.dictionary import code
-from dlms_dist.solvers.joint import Settings, State
-from dlms_dist.solvers.objective import Objective
+from dlms_dist.solvers.dlms.dictionary import code
+from dlms_dist.solvers.dlms.joint import Settings, State
+from dlms_dist.solvers.dlms.objective import Objective
 
 
 class DLMS(Projection):

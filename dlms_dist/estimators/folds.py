@@ -9,9 +9,9 @@ from sklearn.base import clone
 
 from dlms_dist.estimators.base import take_in, whole_number
 from dlms_dist.estimators.steps import compact
-from dlms_dist.solvers.clustering import CORE_ROWS
-from dlms_dist.solvers.known import number_known, with_known
-from dlms_dist.solvers.pairs import Pairs, check_pairs
+from dlms_dist.solvers.clustering.clustering import CORE_ROWS
+from dlms_dist.solvers.clustering.known import number_known, with_known
+from dlms_dist.solvers.common.pairs import Pairs, check_pairs
 
 Keywords = dict[str, np.ndarray]
 

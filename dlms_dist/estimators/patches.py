@@ -10,7 +10,7 @@ from dlms_dist.estimators.base import Estimator, give_back, size
 from dlms_dist.kernels.dense import unit_rows
 from dlms_dist.kernels.patches import CELLS, PIXELS, SIDE, pooled_codes
 from dlms_dist.kernels.pursuit import Coder
-from dlms_dist.solvers.patches import learn_patch_atoms
+from dlms_dist.solvers.dlms.patches import learn_patch_atoms
 
 MAX_PATCH_ATOMS = 2048
 MAX_CHANNELS = 16

@@ -20,11 +20,11 @@ from dlms_dist.estimators.base import (
     whole_number,
 )
 from dlms_dist.kernels import dense
-from dlms_dist.solvers.centred import project_rows
-from dlms_dist.solvers.descent import Checkpoint, descend
-from dlms_dist.solvers.joint import Settings, Solver, State
-from dlms_dist.solvers.objective import Objective
-from dlms_dist.solvers.pairs import Differences, Pairs, check_pairs
+from dlms_dist.solvers.common.centred import project_rows
+from dlms_dist.solvers.common.descent import Checkpoint, descend
+from dlms_dist.solvers.common.pairs import Differences, Pairs, check_pairs
+from dlms_dist.solvers.dlms.joint import Settings, Solver, State
+from dlms_dist.solvers.dlms.objective import Objective
 
 
 class Embedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, ABC):

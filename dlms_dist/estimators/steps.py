@@ -12,9 +12,9 @@ from dlms_dist.blocks.sources import Data, as_data
 from dlms_dist.estimators.base import Estimator
 from dlms_dist.estimators.patches import PatchCodes
 from dlms_dist.estimators.projection import Projection
-from dlms_dist.solvers.centred import draw_sample
-from dlms_dist.solvers.descent import Checkpoint
-from dlms_dist.solvers.propagation import Answers
+from dlms_dist.solvers.clustering.propagation import Answers
+from dlms_dist.solvers.common.centred import draw_sample
+from dlms_dist.solvers.common.descent import Checkpoint
 
 #: Another library's transformer is fitted on the driver, on at most this many rows.
 _FOREIGN_ROWS = 20_000

@@ -5,8 +5,8 @@ from typing import Any
 from dlms_dist.blocks.sources import Data
 from dlms_dist.estimators.base import choice, number
 from dlms_dist.estimators.projection import Projection
-from dlms_dist.solvers.joint import Settings
-from dlms_dist.solvers.objective import Objective
+from dlms_dist.solvers.dlms.joint import Settings
+from dlms_dist.solvers.dlms.objective import Objective
 
 
 class TraceRatio(Projection):

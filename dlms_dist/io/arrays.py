@@ -231,7 +231,7 @@ def _only_array(location: str) -> zarr.Array:
         with explained(f"cannot read {location}"):
             store = zarr_store(location)
             node = zarr.open(store, path=_top_folder(store), mode="r")
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         raise FileNotFoundError(f"no Zarr store at {redact(location)}") from None
     if isinstance(node, zarr.Array):
         return node

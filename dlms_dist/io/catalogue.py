@@ -34,7 +34,7 @@ class Preprocessing:
     @classmethod
     def of(
         cls, size: Any = None, colour: Any = None, features: Any = None, revision: Any = None
-    ) -> "Preprocessing":
+    ) -> Preprocessing:
         """From users' options, or from a stored dict's items."""
         if size is not None:
             sides = tuple(size) if isinstance(size, tuple | list) else (size, size)

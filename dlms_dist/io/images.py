@@ -73,7 +73,7 @@ def _opened(path: str) -> Iterator[Image.Image]:
             if image.format != "MPO" and getattr(image, "is_animated", False):
                 raise UnusableImageError("several frames or pages; save each as a file")
             yield image
-    except (UnusableImageError, MemoryError):
+    except UnusableImageError, MemoryError:
         raise
     except Image.DecompressionBombError:
         raise UnusableImageError(too_large) from None

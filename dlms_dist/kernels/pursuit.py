@@ -53,7 +53,7 @@ class Coder:
         np.matmul(columns.T.copy(), columns, out=self.gram)
         self._panels = pack(columns, self.lanes)
 
-    def after(self, matrix: np.ndarray) -> "Coder":
+    def after(self, matrix: np.ndarray) -> Coder:
         """A coder of ``rows @ matrix`` that never forms that product. Its errors mean nothing."""
         fused = copy.copy(self)
         fused._panels = pack(

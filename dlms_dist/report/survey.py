@@ -9,7 +9,7 @@ import numpy as np
 from dlms_dist.blocks.runners import serial_blas
 from dlms_dist.blocks.sources import Data, local
 from dlms_dist.report.layout import lay_out
-from dlms_dist.solvers.centred import SAMPLE_ELEMENTS
+from dlms_dist.solvers.common.centred import SAMPLE_ELEMENTS
 
 #: The most rows that are read and mapped, whatever the collection's size.
 SAMPLE_ROWS = 3000

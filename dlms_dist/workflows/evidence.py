@@ -8,8 +8,8 @@ import numpy as np
 
 from dlms_dist.io.answers import Answers, read_labels, read_pairs
 from dlms_dist.io.locations import Location
-from dlms_dist.solvers.known import with_known
-from dlms_dist.solvers.pairs import Pairs, check_pairs
+from dlms_dist.solvers.clustering.known import with_known
+from dlms_dist.solvers.common.pairs import Pairs, check_pairs
 from dlms_dist.workflows.collection import Source, skipped_note
 from dlms_dist.workflows.result import Collection
 

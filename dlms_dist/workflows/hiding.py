@@ -15,7 +15,7 @@ from dlms_dist.blocks.sources import local
 from dlms_dist.estimators.base import take_in
 from dlms_dist.estimators.discriminant import DCA, Discriminant
 from dlms_dist.estimators.labels import number_labels
-from dlms_dist.solvers.centred import SAMPLE_ELEMENTS
+from dlms_dist.solvers.common.centred import SAMPLE_ELEMENTS
 
 #: The classifiers see at most this many rows. A quarter are held out: an error near one point.
 MOST_ROWS = 8000

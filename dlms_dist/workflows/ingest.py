@@ -18,7 +18,7 @@ from zarr.core.sync import sync
 
 from dlms_dist.blocks.matrix import each
 from dlms_dist.blocks.runners import Runner, Workers, active_runner
-from dlms_dist.cluster.check import check_workers
+from dlms_dist.deployment.check import check_workers
 from dlms_dist.io import stores
 from dlms_dist.io.arrays import ZarrSource, open_store, zarr_store
 from dlms_dist.io.catalogue import (

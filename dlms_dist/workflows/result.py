@@ -16,7 +16,7 @@ from dlms_dist.blocks.sources import Data
 from dlms_dist.io.catalogue import Preprocessing
 from dlms_dist.io.images import UnusableImageError, read_picture
 from dlms_dist.io.items import printable
-from dlms_dist.solvers.pairs import Pairs
+from dlms_dist.solvers.common.pairs import Pairs
 
 Rows = Sequence[int] | np.ndarray
 
@@ -89,7 +89,7 @@ def _originals(paths: list[str], side: int) -> list[Image.Image | None]:
 def _original(path: str, side: int) -> Image.Image | None:
     try:
         return read_picture(path, side)
-    except (UnusableImageError, OSError):
+    except UnusableImageError, OSError:
         return None
 
 

@@ -16,7 +16,7 @@ from dlms_dist.io.catalogue import Preprocessing
 from dlms_dist.io.locations import absolute, redact
 from dlms_dist.io.records import read_record, write_record
 from dlms_dist.io.stores import exists
-from dlms_dist.solvers.pairs import Pairs
+from dlms_dist.solvers.common.pairs import Pairs
 from dlms_dist.workflows import outputs
 from dlms_dist.workflows.collection import Source, remember_preprocessing
 from dlms_dist.workflows.evidence import Evidence, combine, keywords, with_labels

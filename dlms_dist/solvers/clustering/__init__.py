@@ -1,0 +1,1 @@
+"""Clustering from pairs: one module for each stage."""

@@ -1,0 +1,1 @@
+"""What the methods share: centred products, pairs, subspaces and checkpoints."""

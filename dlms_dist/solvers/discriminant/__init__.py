@@ -1,0 +1,1 @@
+"""Discriminant component analysis: DCA and DUCA."""

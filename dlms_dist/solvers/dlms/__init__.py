@@ -1,0 +1,1 @@
+"""Dictionary Learning in Optimal Metric Space: its objective, iteration and dictionary."""
