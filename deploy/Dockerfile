@@ -1,6 +1,6 @@
 # One image for the scheduler, the workers, the command and JupyterLab. From the repository's root:
 #   docker build -f deploy/Dockerfile -t dlms-dist .
-FROM python:3.11-slim
+FROM python:3.15-slim
 
 ARG EXTRAS=s3,notebook
 COPY pyproject.toml README.md /src/
