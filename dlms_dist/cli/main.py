@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from dlms_dist.cli.parser import build_parser
+lazy from dlms_dist.io.locations import redact
 
 _INTERRUPTED = 130
 
@@ -36,8 +37,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _one_line(error: Exception) -> str:
-    from dlms_dist.io.locations import redact
-
     text = " ".join(redact(error).split())
     if text and isinstance(error, ValueError | OSError | MemoryError | ImportError):
         return text

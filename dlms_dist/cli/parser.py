@@ -5,6 +5,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
+lazy import ast
 
 from dlms_dist import __version__
 from dlms_dist.cli import ops
@@ -70,6 +71,7 @@ def _assign(commands: Any) -> None:
     parser.add_argument("data", metavar="DATA", help=_DATA)
     _out(parser, "DIR", "folder for clusters.csv, or a .csv file (default: standard output)")
     _folders(parser)
+    _exclude(parser)
     _running(parser)
 
 
@@ -124,6 +126,7 @@ def _encode(commands: Any) -> None:
         "--projection", action="store_true", help="a DLMS model's projection, not its sparse codes"
     )
     _out(parser, "STORE", "path or URL (default: %(default)s)", default="codes.zarr")
+    _exclude(parser)
     _running(parser)
 
 
@@ -206,6 +209,18 @@ def _images(parser: ArgumentParser) -> None:
         metavar="MODEL",
         help="use a pretrained network's features, such as facebook/dinov2-small, not pixels",
     )
+    _exclude(group)
+
+
+def _exclude(parser: Any) -> None:
+    parser.add_argument(
+        "--exclude",
+        metavar="PATTERN",
+        action="append",
+        default=[],
+        help="leave out files and folders whose name or path fits, such as '*_mask.png'; "
+        "may be repeated",
+    )
 
 
 def _running(parser: ArgumentParser, reads_stores: bool = True) -> None:
@@ -242,8 +257,6 @@ def _size(text: str) -> tuple[int, int]:
 
 
 def _setting(text: str) -> tuple[str, Any]:
-    import ast
-
     name, equals, value = text.partition("=")
     if not equals:
         raise ArgumentTypeError(f"expected NAME=VALUE, got {text!r}")

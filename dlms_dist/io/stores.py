@@ -1,36 +1,52 @@
 """The stores that we write: a group with one array, which is marked complete last."""
 
-import os
-import shutil
-import uuid
-from collections.abc import Iterable, Iterator
+import json
+import math
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Literal
 
-import fsspec
 import numpy as np
 import zarr
 
+from dlms_dist.io import files
 from dlms_dist.io.arrays import COMPLETE, create_array, zarr_store
-from dlms_dist.io.locations import Location, absolute, explained, is_url, redact
+from dlms_dist.io.files import exists as exists
+from dlms_dist.io.files import remove as remove
+from dlms_dist.io.locations import Location, absolute, redact
+from dlms_dist.io.writing import WORK, Output, claim, contents
+from dlms_dist.io.writing import write_text as write_text
 
 #: Large enough to read at full speed, and small enough for the leanest worker.
 CHUNK_BYTES = 1 << 22
 ARRAY = "data"
 
 _KIND = "dlms_store"
+_HEADER = "zarr.json"
+#: What a store holds beside its header. Anything else in its folder is the user's, and stays.
+_ENTRIES = (ARRAY, "index", "plan")
 
 
-def store_state(location: str, kind: str) -> Literal["absent", "partial", "whole"]:
+def store_state(location: str, kind: str) -> Literal["absent", "partial", "whole", "damaged"]:
     """How far a store of this ``kind`` has come. Anything else in its place is refused."""
-    files, root = fsspec.url_to_fs(location)
-    if not exists(location) or not files.ls(root):
+    held = contents(location)
+    if all(name.startswith("zarr.") and name.endswith(".partial") for name in held):
         return "absent"
-    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
-        group = zarr.open_group(zarr_store(location), mode="r", zarr_format=3)
-        if group.attrs.get(_KIND) == kind:
-            return "whole" if ARRAY in group and group[ARRAY].attrs[COMPLETE] else "partial"
+    group, array = _attributes(location), _attributes(f"{location}/{ARRAY}")
+    if group and group.get(_KIND) == kind:
+        if array is None:  # an ingest removes its plan last
+            return "damaged" if "index" in held and "plan" not in held else "partial"
+        return "whole" if array.get(COMPLETE) else "partial"
+    if group is None and array and COMPLETE in array:
+        return "damaged"
     raise FileExistsError(f"{redact(location)} exists and is not a dlms store of {kind}")
+
+
+def _attributes(node: str) -> dict[str, Any] | None:
+    """Those of a Zarr group or array, or None if its metadata are absent or broken."""
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError, AttributeError):
+        return dict(json.loads(files.read_bytes(f"{node}/{_HEADER}")).get("attributes", {}))
+    return None
 
 
 def begin_store(
@@ -46,11 +62,8 @@ def begin_store(
     if store_state(location, kind) == "absent":
         zarr.create_group(store, attributes={_KIND: kind})
     # The group's own mark stays, so that a kill here leaves a store that we may still replace.
-    files, root = fsspec.url_to_fs(location)
-    remove(f"{location}/{ARRAY}/zarr.json")
-    for path in files.ls(root, detail=False):
-        if not path.endswith("/zarr.json"):
-            files.rm(path, recursive=True)
+    for name in (f"{ARRAY}/{_HEADER}", *_ENTRIES):
+        files.remove(f"{location}/{name}")
     create_array(
         store,
         ARRAY,
@@ -76,70 +89,47 @@ def write_rows(rows: np.ndarray, numbers: range, *, location: str) -> int:
 
 def finish_store(location: str, n_rows: int) -> None:
     """Cut the array to ``n_rows`` and mark it complete."""
-    array = writable(location)
-    if array.shape[0] != n_rows:
-        array.resize((n_rows, *array.shape[1:]))
-    array.attrs[COMPLETE] = True
+    array, header = writable(location), f"{location}/{ARRAY}/{_HEADER}"
+    # Not Zarr's ``resize``, whose deleting would expand any "*?[" in a URL.
+    for chunk in range(math.ceil(n_rows / array.chunks[0]), array.cdata_shape[0]):
+        files.remove(f"{location}/{ARRAY}/c/{chunk}")
+    metadata = json.loads(files.read_bytes(header))
+    metadata["shape"][0], metadata["attributes"][COMPLETE] = n_rows, True
+    files.write_bytes(draft := f"{header}.partial", json.dumps(metadata, indent=2).encode())
+    files.flush(f"{location}/{ARRAY}")
+    files.move(draft, header)
+    files.remove(draft)
 
 
 @contextmanager
-def replacing(location: str, kind: str, *, resumable: bool) -> Iterator[str]:
+def claim_store(
+    location: Location, kind: str, *, resumable: bool, overwrite: bool
+) -> Iterator[Output]:
+    """Be the one writer of a store, unless what is there must not be replaced."""
+    target = absolute(location)
+    if not files.exists(f"{target}/{WORK}"):
+        store_state(target, kind)  # not even a lock is written into another's folder
+    with claim(location, resumable=resumable) as output:
+        if store_state(target, kind) in ("whole", "damaged") and not overwrite:
+            raise FileExistsError(
+                f"{redact(target)} exists, and holds other {kind}, was made with other options or "
+                "is damaged; pass --overwrite (overwrite=True) to replace it"
+            )
+        yield output
+
+
+@contextmanager
+def replacing(
+    location: Location, kind: str, *, resumable: bool, overwrite: bool = True
+) -> Iterator[str]:
     """Where to write a store, so that a whole one at ``location`` lasts until the new one is.
 
-    What a failed job wrote is kept only if it is ``resumable``. Object storage cannot rename, so
-    there the new store takes the old one's place at once.
+    What a failed job wrote is kept only if it is ``resumable``.
     """
-    state = store_state(location, kind)
-    if is_url(location) or (resumable and state != "whole"):
-        yield location
-        return
-    target = os.path.realpath(location)
-    folder, name = os.path.split(target)
-    hidden = os.path.join(folder, f".{name}" if resumable else f".{name}.{uuid.uuid4().hex}")
-    draft, old = f"{hidden}.part", f"{hidden}.old"
-    try:
-        yield draft
-    except BaseException:
-        if not resumable:
-            shutil.rmtree(draft, ignore_errors=True)
-        raise
-    remove(old)
-    with suppress(FileNotFoundError):
-        os.rename(target, old)
-    os.rename(draft, target)
-    remove(old)
-
-
-def write_text(location: Location, parts: Iterable[str], encoding: str = "utf-8") -> None:
-    """Write a text file at a path or URL. It appears whole or not at all."""
-    target = absolute(location)
-    with explained(f"cannot write {target}"):
-        if is_url(target):
-            files, root = fsspec.url_to_fs(target)
-            with files.transaction, files.open(root, "wt", encoding=encoding, newline="") as file:
-                file.writelines(parts)
-            return
-        folder, name = os.path.split(target)
-        os.makedirs(folder, exist_ok=True)
-        draft = os.path.join(folder, f".{name}.{uuid.uuid4().hex}.part")
-        try:
-            with open(draft, "x", encoding=encoding, newline="") as file:
-                file.writelines(parts)
-            os.replace(draft, target)
-        finally:
-            remove(draft)
-
-
-def exists(location: str) -> bool:
-    """Whether anything is at a path or URL."""
-    files, root = fsspec.url_to_fs(location)
-    files.invalidate_cache()
-    with explained(f"cannot read {location}"):
-        return bool(files.exists(root))
-
-
-def remove(location: str) -> None:
-    """Delete whatever is at a path or URL."""
-    if exists(location):
-        files, root = fsspec.url_to_fs(location)
-        files.rm(root, recursive=True)
+    with claim_store(location, kind, resumable=resumable, overwrite=overwrite) as output:
+        if resumable and store_state(output.location, kind) in ("absent", "partial"):
+            yield output.location
+            output.require_held()
+        else:
+            yield output.draft
+            output.commit((*_ENTRIES, _HEADER))

@@ -2,14 +2,13 @@ import json
 import os
 import resource
 import shutil
-import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from zarr.storage import LocalStore
 
-from dlms_dist.io import records
 from dlms_dist.io.locations import absolute, redact
 from dlms_dist.io.records import read_record, record_exists, require_writable, write_record
 
@@ -69,25 +68,46 @@ def test_a_reader_finds_a_whole_record_after_each_write_of_a_save(tmp_path, monk
 
     monkeypatch.setattr(LocalStore, "set", put_and_copy)
     write_record(tmp_path / "m", "model", NEW)
-    assert len(copies) >= 3
+    assert len(copies) >= 2
     for copy in copies:
-        assert_holds(copy, NEW if copy == copies[-1] else OLD)
-
-
-def test_of_two_saves_at_once_the_later_stays_whole(tmp_path, monkeypatch):
-    write_record(tmp_path / "m", "model", OLD)
-
-    def another_save(_):
-        monkeypatch.undo()
-        write_record(tmp_path / "m", "model", OLD)
-
-    monkeypatch.setattr(records, "_flush", another_save)
-    write_record(tmp_path / "m", "model", NEW)
+        assert_holds(copy, OLD)
     assert_holds(tmp_path / "m", NEW)
 
 
+def test_saves_at_once_take_turns(tmp_path):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda content: write_record(tmp_path, "model", content), [OLD, NEW] * 4))
+    assert_holds(tmp_path, {"old": OLD, "new": NEW}[read_record(tmp_path, "model")["name"]])
+    assert len(os.listdir(tmp_path)) == 2
+
+
+@pytest.mark.parametrize("moved", [False, True])
+def test_ctrl_c_as_the_header_moves_leaves_the_old_or_the_new(tmp_path, monkeypatch, moved):
+    write_record(tmp_path, "model", OLD)
+
+    def interrupt(source, target):
+        if moved:
+            os.replace(source, target)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("dlms_dist.io.files.move", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        write_record(tmp_path, "model", NEW)
+    assert_holds(tmp_path, NEW if moved else OLD)
+    assert len(os.listdir(tmp_path)) == 2
+
+
+def test_a_damaged_header_is_named_and_can_be_saved_over(tmp_path):
+    write_record(tmp_path, "model", OLD)
+    (tmp_path / "zarr.json").write_text('{"attri')
+    with pytest.raises(ValueError, match="is damaged"):
+        read_record(tmp_path, "model")
+    write_record(tmp_path, "model", NEW)
+    assert_holds(tmp_path, NEW)
+
+
 def test_what_a_killed_save_left_is_ignored_and_later_removed(tmp_path):
-    stale = tmp_path / f"arrays-{int(time.time()) - 2 * 86400:010x}{'0' * 22}"
+    stale = tmp_path / f"arrays-{'0' * 32}"
     stale.mkdir()
     (tmp_path / f"zarr.{'0' * 32}.partial").write_text("{")
     assert not record_exists(tmp_path)
