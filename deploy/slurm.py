@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from dask_jobqueue import SLURMCluster
 
+from dlms_dist.deployment import openssl
 from dlms_dist.deployment.serve import SCHEDULER_OPTIONS
 from dlms_dist.deployment.tls import security
 
@@ -27,6 +28,7 @@ def main() -> None:
     options = vars(parser.parse_args())
     jobs, tls = options.pop("jobs"), options.pop("tls")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the jobs are cancelled
+    openssl.dask_setup()
     with (
         SLURMCluster(
             **options,
@@ -34,7 +36,10 @@ def main() -> None:
             security=security(tls),
             protocol="tls://",
             scheduler_options={"dashboard_address": "127.0.0.1:8787", **SCHEDULER_OPTIONS},
-            worker_extra_args=["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
+            worker_extra_args=[
+                *("--no-dashboard", "--dashboard-address", "127.0.0.1:0"),
+                *("--preload", openssl.__name__, "--preload-nanny", openssl.__name__),
+            ],
         ) as cluster,
         suppress(KeyboardInterrupt),
     ):

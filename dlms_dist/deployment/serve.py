@@ -7,6 +7,7 @@ from typing import Any
 
 from distributed import Nanny, Scheduler
 
+from dlms_dist.deployment import openssl
 from dlms_dist.deployment.addresses import DASHBOARD_PORT, LOOPBACK, own_host, resolve
 from dlms_dist.deployment.clients import IGNORE_CTRL_C, Memory, worker_sizes
 from dlms_dist.io.locations import Location
@@ -16,6 +17,8 @@ from dlms_dist.io.locations import Location
 SCHEDULER_OPTIONS: dict[str, Any] = {"worker_ttl": "60s", "allowed_failures": 10}
 #: How long a worker waits for its scheduler to appear.
 WORKER_WAIT_SECONDS = 120
+#: Only Windows has the last, which is Ctrl-Break.
+_STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGBREAK")]
 
 
 def run_scheduler(
@@ -25,8 +28,12 @@ def run_scheduler(
     address, security = resolve(address, tls)
     if not dashboard.rpartition(":")[0]:  # to Dask, a port alone means every interface
         dashboard = f"{LOOPBACK}:{dashboard.lstrip(':')}"
-    options = {"host": address, "security": security, "dashboard_address": dashboard}
-    asyncio.run(_serve(lambda: [Scheduler(dashboard=True, **options, **SCHEDULER_OPTIONS)]))
+    options: dict[str, Any] = {
+        "host": address,
+        "security": security,
+        "dashboard_address": dashboard,
+    }
+    _run(lambda: [Scheduler(dashboard=True, **options, **SCHEDULER_OPTIONS)])
 
 
 def run_workers(
@@ -41,17 +48,23 @@ def run_workers(
     """
     scheduler, security = resolve(scheduler, tls)
     count, threads, limit = worker_sizes(n_workers, memory_limit)
-    options = {
+    options: dict[str, Any] = {
         "host": own_host(scheduler),  # without it, Dask's worker listens on every interface
         "security": security,
         "nthreads": threads,
         "memory_limit": limit,
         "death_timeout": WORKER_WAIT_SECONDS,
-        "preload": [IGNORE_CTRL_C],
+        "preload": [IGNORE_CTRL_C, openssl.__name__],
         "dashboard": False,
         "dashboard_address": f"{LOOPBACK}:0",  # a worker serves plain HTTP even without a dashboard
     }
-    asyncio.run(_serve(lambda: [Nanny(scheduler, **options) for _ in range(count)]))
+    _run(lambda: [Nanny(scheduler, **options) for _ in range(count)])
+
+
+def _run(make: Callable[[], list[Any]]) -> None:
+    openssl.dask_setup()
+    # Dask needs this kind of loop, which is not the default on Windows.
+    asyncio.run(_serve(make), loop_factory=asyncio.SelectorEventLoop)
 
 
 async def _serve(make: Callable[[], list[Any]]) -> None:
@@ -61,8 +74,9 @@ async def _serve(make: Callable[[], list[Any]]) -> None:
 
     servers = make()
     lives = asyncio.gather(*map(live, servers))
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, lives.cancel)
+    loop = asyncio.get_running_loop()
+    for number in _STOP_SIGNALS:  # Windows has no `loop.add_signal_handler`
+        signal.signal(number, lambda *_: lives.done() or loop.call_soon_threadsafe(lives.cancel))
     try:
         await lives
     except asyncio.CancelledError:
