@@ -3,37 +3,36 @@
 Names are imported on first use, so that workers and ``dlms --help`` stay light.
 """
 
-from importlib import import_module
-from typing import Any
+lazy from dlms_dist.deployment.clients import connect, local_client
+lazy from dlms_dist.estimators.clustering import ConstrainedClustering
+lazy from dlms_dist.estimators.coding import sparse_encode
+lazy from dlms_dist.estimators.dictionary import DictionaryLearning
+lazy from dlms_dist.estimators.discriminant import DCA, DUCA, separability
+lazy from dlms_dist.estimators.dlms import DLMS
+lazy from dlms_dist.estimators.folds import held_out_score, split_pairs
+lazy from dlms_dist.estimators.patches import PatchCodes
+lazy from dlms_dist.estimators.persistence import load
+lazy from dlms_dist.estimators.trace_ratio import TraceRatio
+lazy from dlms_dist.io.arrays import open_store
+lazy from dlms_dist.workflows.ingest import ingest
 
 __version__ = "0.1.0"
 
-_HOMES = {
-    "ConstrainedClustering": "estimators.clustering",
-    "DCA": "estimators.discriminant",
-    "DLMS": "estimators.dlms",
-    "DUCA": "estimators.discriminant",
-    "DictionaryLearning": "estimators.dictionary",
-    "PatchCodes": "estimators.patches",
-    "TraceRatio": "estimators.trace_ratio",
-    "connect": "deployment.clients",
-    "held_out_score": "estimators.folds",
-    "ingest": "workflows.ingest",
-    "load": "estimators.persistence",
-    "local_client": "deployment.clients",
-    "open_store": "io.arrays",
-    "separability": "estimators.discriminant",
-    "sparse_encode": "estimators.coding",
-    "split_pairs": "estimators.folds",
-}
-__all__ = sorted(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+__all__ = [
+    "DCA",
+    "DLMS",
+    "DUCA",
+    "ConstrainedClustering",
+    "DictionaryLearning",
+    "PatchCodes",
+    "TraceRatio",
+    "connect",
+    "held_out_score",
+    "ingest",
+    "load",
+    "local_client",
+    "open_store",
+    "separability",
+    "sparse_encode",
+    "split_pairs",
+]

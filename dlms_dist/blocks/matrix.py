@@ -15,10 +15,12 @@ from typing import Any
 
 import numpy as np
 from dask.task_spec import Task, TaskRef
+lazy import dask.array
 
 from dlms_dist.blocks import pieces
 from dlms_dist.blocks.plan import PIECE_BYTES
-from dlms_dist.blocks.runners import Graph, Runner, Threads, literal, serial_blas
+from dlms_dist.blocks.runners import Runner, Threads, literal, serial_blas
+from dlms_dist.blocks.sending import Graph
 
 
 def new_name(prefix: str) -> str:
@@ -134,8 +136,6 @@ class Blocks:
 
     def to_dask(self, name: str, meta: Any, tail: tuple[int, ...]) -> Any:
         """A lazy Dask array of shape ``(n_rows, *tail)`` whose blocks are like ``meta``."""
-        import dask.array
-
         name = new_name(name)
         graph = dict(self.graph)
         for index, part in enumerate(self.parts):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy from scipy.sparse import vstack
 
 
 class Stream(ABC):
@@ -166,8 +167,6 @@ def join(parts: list[Any]) -> Any:
         return _like(first, [join(list(column)) for column in zip(*parts, strict=True)])
     if isinstance(first, np.ndarray):
         return np.concatenate(parts)
-    from scipy.sparse import vstack
-
     return vstack(parts, format="csr")
 
 

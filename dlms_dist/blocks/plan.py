@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from dask.utils import format_bytes
 
 #: A block's narrow results (a few hundred floats a row) stay near 16 MB.
 BLOCK_ROWS = 1 << 14
@@ -30,16 +31,12 @@ class Plan:
     step: int
 
 
-def megabytes(size: float) -> str:
-    """A size in bytes, for messages."""
-    return f"{size / 1e6:,.0f} MB"
-
-
 def require_memory(needed: float, available: float, what: str, advice: str) -> None:
     """Refuse a job that cannot fit, with both figures."""
     if needed > available:
         raise MemoryError(
-            f"{what} needs {megabytes(needed)} and {megabytes(available)} is available; {advice}"
+            f"{what} needs {format_bytes(int(needed))} and {format_bytes(int(available))} "
+            f"is available; {advice}"
         )
 
 

@@ -1,51 +1,44 @@
 """Where graphs run: on this machine's threads, or on the active ``distributed`` client."""
 
-import asyncio
-import concurrent.futures
-import logging
 import os
 import pickle
 import sys
 import tempfile
 import threading
-import time
+import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache, cached_property, lru_cache
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
+from functools import cached_property, lru_cache
 from typing import Any
 
 import dask
 import dask.callbacks
 import dask.sizeof
 import dask.threaded
-import psutil
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task
 from threadpoolctl import ThreadpoolController
+lazy import distributed
+lazy from distributed.system import MEMORY_LIMIT
 
-from dlms_dist.blocks.plan import megabytes
-from dlms_dist.blocks.thrift import drop_recipe
+from dlms_dist.blocks import watching
+from dlms_dist.blocks.sending import Graph, renamed, send
 from dlms_dist.progress import Tasks, emit
-
-Graph = dict[Any, Any]
-
-logger = logging.getLogger("dlms_dist")
 
 #: What a worker process holds before any data: Python, NumPy, SciPy, Numba, Zarr and Dask.
 WORKER_BASE_BYTES = 220_000_000
+#: How often a round is sent again because a paused worker holds its last tasks.
+RESENDS = 3
 
-_LOST = "lost the connection to the Dask scheduler"
+#: Bytes for the threads of the current job to share, in place of Dask's setting ``dlms.memory``.
+thread_memory: ContextVar[int | None] = ContextVar("thread_memory", default=None)
 
 
 def worker_room(limit: int) -> int:
     """Bytes that the tasks of a worker may use. Dask kills it at 95% of its ``limit``."""
     return max(int(0.85 * limit) - WORKER_BASE_BYTES, limit // 8)
-
-
-def patience() -> float:
-    """Seconds to wait for a worker that can work (Dask setting ``dlms.worker-timeout``)."""
-    return float(dask.utils.parse_timedelta(dask.config.get("dlms.worker-timeout", "120s")))
 
 
 class _SerialBlas:
@@ -99,6 +92,11 @@ class Runner(ABC):
         """Bytes that one task may use."""
 
     @property
+    def process_memory(self) -> int:
+        """Bytes that all the tasks of one process may use together."""
+        return self.task_memory * self.threads
+
+    @property
     def cache_memory(self) -> int:
         """Bytes that may be kept between rounds without spilling."""
         return self.task_memory * self.threads // 4
@@ -128,8 +126,8 @@ class Threads(Runner):
 
     @property
     def task_memory(self) -> int:
-        limit = dask.config.get("dlms.memory", None)
-        total = dask.utils.parse_bytes(limit) if limit else machine_memory() // 2
+        limit = thread_memory.get() or dask.config.get("dlms.memory", None)
+        total = dask.utils.parse_bytes(limit) if limit else MEMORY_LIMIT // 2
         return total // self.threads
 
     def run(
@@ -175,17 +173,6 @@ def literal(value: Any) -> DataNode:
     return DataNode("literal", value)
 
 
-@cache
-def machine_memory() -> int:
-    """Bytes that this machine or its container has."""
-    total = int(psutil.virtual_memory().total)
-    try:  # a container's limit
-        with open("/sys/fs/cgroup/memory.max") as file:
-            return min(total, int(file.read()))
-    except OSError, ValueError:
-        return total
-
-
 class _Spilled:
     """A block in a private temporary file, which lasts as long as this object."""
 
@@ -211,23 +198,21 @@ def _hold(value: Any, share: int) -> Any:
 class Workers(Runner):
     """A ``distributed`` client. Nothing is scattered, so any lost result can be made again."""
 
-    def __init__(self, client: Any) -> None:
+    def __init__(self, client: distributed.Client) -> None:
         self.client = client
+        self._demand: distributed.Future | None = None
 
     def describe(self) -> dict[str, Any]:
         """The scheduler's record of each worker, waiting a limited time for the first."""
-        deadline = time.monotonic() + patience()
-        announced = False
-        while True:
-            self._require_scheduler()
-            if workers := self.client.scheduler_info(n_workers=-1).get("workers"):
-                return dict(workers)
-            if time.monotonic() > deadline:
-                raise TimeoutError(f"the Dask scheduler had no workers for {patience():g} s")
-            if not announced:
-                logger.warning("Waiting up to %g s for a Dask worker", patience())
-                announced = True
-            time.sleep(0.2)
+        if workers := watching.present_workers(self.client):
+            return workers
+        # An adaptive cluster starts a worker only for a task, and keeps one that holds a result.
+        self._demand = self.client.submit(int, key=f"await-worker-{uuid.uuid4().hex}")
+        try:
+            return watching.await_workers(self.client)
+        except BaseException:
+            self._demand.release()
+            raise
 
     @cached_property
     def _workers(self) -> list[dict[str, Any]]:
@@ -239,31 +224,37 @@ class Workers(Runner):
 
     @property
     def task_memory(self) -> int:
-        return min(
-            worker_room(worker["memory_limit"] or machine_memory()) // worker["nthreads"]
-            for worker in self._workers
-        )
+        return min(_room(worker) // worker["nthreads"] for worker in self._workers)
+
+    @property
+    def process_memory(self) -> int:
+        return min(map(_room, self._workers))
 
     def run(
         self, graph: Graph, *, name: str, fetch: list[Any], keep: list[Any]
     ) -> tuple[list[Any], list[Any]]:
-        import distributed
+        keys = [*fetch, *keep]
+        for _ in range(RESENDS):
+            try:
+                return self._attempt(graph, name, keys, len(fetch), movable=True)
+            except watching.Stranded:
+                # Dask takes no task back from a paused worker, but gives it no new one either.
+                graph, keys = renamed(graph, keys)
+        return self._attempt(graph, name, keys, len(fetch), movable=False)
 
-        self._require_scheduler()
-        graph = graph | {
-            key: Task(key, drop_recipe, node)
-            for key, node in graph.items()
-            if isinstance(node, Task) and not node.dependencies
-        }
-        # The pairs travel in the graph on purpose: scattered data would die with its worker.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-            futures = self.client.get(graph, [*fetch, *keep], sync=False)
+    def _attempt(
+        self, graph: Graph, name: str, keys: list[Any], n_fetched: int, *, movable: bool
+    ) -> tuple[list[Any], list[Any]]:
+        watching.require_scheduler(self.client)
+        futures = send(self.client, graph, keys)
         try:
-            return self._wait(graph, name, futures, len(fetch)), futures[len(fetch) :]
+            values = watching.await_round(
+                self.client, graph, name, futures, n_fetched=n_fetched, movable=movable
+            )
         except distributed.comm.CommClosedError:
-            raise ConnectionError(_LOST) from None
+            raise ConnectionError(watching.LOST) from None
         except BaseException as error:
-            self._require_scheduler()
+            watching.require_scheduler(self.client)
             self.client.cancel(futures)
             if isinstance(error, distributed.client.FutureCancelledError):
                 raise ConnectionError(f"the Dask scheduler dropped the {name} tasks") from None
@@ -273,81 +264,24 @@ class Workers(Runner):
                     f"the last at {error.last_worker.address}; they may need more memory"
                 ) from None
             raise
+        return values, futures[n_fetched:]
 
-    def _wait(self, graph: Graph, name: str, futures: list[Any], n_fetched: int) -> list[Any]:
-        """The first futures' values, once all are done. Dask alone could wait for ever."""
-        import distributed
-
-        async def finish() -> Any:
-            await distributed.wait(futures)
-            return await self.client.gather(futures[:n_fetched], asynchronous=True)
-
-        groups = {key[0] if isinstance(key, tuple) else key for key in graph}
-        job = asyncio.run_coroutine_threadsafe(finish(), self.client.loop.asyncio_loop)
-        left, moved, pause = len(graph), time.monotonic(), 0.5
-        try:
-            while True:
-                ended = concurrent.futures.wait([job], timeout=pause).done
-                pause = min(5, 1.1 * pause)  # the scheduler logs each question
-                for future in futures:
-                    if future.status in ("error", "cancelled"):
-                        future.result()
-                if ended:
-                    values = job.result()
-                    emit(Tasks(name, len(graph), len(graph)))
-                    return list(values)
-                self._require_scheduler()
-                now, n_workers, paused = self.client.run_on_scheduler(_standing, groups)
-                if now != left or not paused:
-                    left, moved = now, time.monotonic()
-                elif time.monotonic() - moved > patience():
-                    raise MemoryError(
-                        f"no {name} task finished for {patience():g} s, and these workers have "
-                        f"paused for lack of memory: {'; '.join(paused)}"
-                    )
-                if not n_workers:
-                    self.describe()
-                emit(Tasks(name, max(0, len(graph) - max(1, left)), len(graph)))
-        finally:
-            job.cancel()
-
-    def _require_scheduler(self) -> None:
-        if self.client.status != "running":
-            raise ConnectionError(_LOST) from None
-
-    @contextmanager
-    def span(self, name: str) -> Iterator[None]:
-        import distributed
-
-        with distributed.span(name):
-            yield
+    def span(self, name: str) -> AbstractContextManager[Any]:
+        return distributed.span(name)
 
 
-def _standing(groups: set[str], dask_scheduler: Any) -> tuple[int, int, list[str]]:
-    """On the scheduler: the unfinished tasks of ``groups``, the workers, and those that paused."""
-    known = [
-        dask_scheduler.task_groups[name] for name in groups & dask_scheduler.task_groups.keys()
-    ]
-    states = ("waiting", "queued", "no-worker", "processing")
-    workers = dask_scheduler.workers.values()
-    paused = [
-        f"{worker.address} holds {megabytes(worker.memory.process)} "
-        f"of {megabytes(worker.memory_limit)}"
-        for worker in workers
-        if worker.status.name == "paused"
-    ]
-    left = sum(group.states[state] for group in known for state in states)
-    # Nothing is known of a graph that is still on its way.
-    return left if known else sys.maxsize, len(workers), paused
+def _room(worker: dict[str, Any]) -> int:
+    return worker_room(worker["memory_limit"] or MEMORY_LIMIT)
 
 
 def active_runner() -> Runner:
     """The active ``distributed`` client if there is one, and otherwise threads."""
     get = dask.base.get_scheduler()
     client = getattr(get, "__self__", None)
-    if not hasattr(client, "scheduler_info"):
+    if not isinstance(client, distributed.Client):
         return Threads(get)
-    from distributed.worker import thread_state
-
-    # A task that waited on its own cluster could deadlock it.
-    return Threads(dask.get) if hasattr(thread_state, "key") else Workers(client)
+    try:
+        distributed.get_worker()
+    except ValueError:
+        return Workers(client)
+    return Threads(dask.get)  # a task that waited on its own cluster could deadlock it

@@ -3,6 +3,9 @@
 from argparse import Namespace
 from typing import Any
 
+lazy from dlms_dist.deployment.serve import run_scheduler, run_workers
+lazy from dlms_dist.deployment.tls import VALID_DAYS, make_certificates
+
 _TLS = "the folder that `dlms certificates` made (default: $DLMS_TLS)"
 
 
@@ -47,20 +50,14 @@ def add_commands(subparsers: Any) -> None:
 
 
 def _certificates(args: Namespace) -> None:
-    from dlms_dist.deployment.tls import VALID_DAYS, make_certificates
-
     folder = make_certificates(args.folder)
     print(f"Wrote certificates, valid for {VALID_DAYS} days, to {folder}")
     print("Copy the folder to each machine. Whoever holds it can run code on the cluster.")
 
 
 def _scheduler(args: Namespace) -> None:
-    from dlms_dist.deployment.serve import run_scheduler
-
     run_scheduler(args.address, args.tls, args.dashboard)
 
 
 def _worker(args: Namespace) -> None:
-    from dlms_dist.deployment.serve import run_workers
-
     run_workers(args.address, args.tls, args.workers, args.memory_limit)

@@ -1,10 +1,11 @@
 """Scheduler addresses, and the rule for them: loopback on one machine, TLS across machines."""
 
 import ipaddress
-from typing import Any
 from urllib.parse import urlsplit
 
 import dask
+from distributed import Security
+from distributed.utils import get_ip, get_ipv6
 
 from dlms_dist.deployment.tls import find_certificates, security
 from dlms_dist.io.locations import Location, redact
@@ -14,13 +15,11 @@ SCHEDULER_PORT = 8786
 DASHBOARD_PORT = 8787
 
 
-def resolve(address: str, tls: Location | None) -> tuple[str, Any]:
+def resolve(address: str, tls: Location | None) -> tuple[str, Security]:
     """The full form of ``[tls://|tcp://]host[:port]``, and the ``Security`` to use with it.
 
     Only an address that is spelled with ``tcp://`` leaves this machine unencrypted.
     """
-    from distributed import Security
-
     address = address.strip()
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
@@ -50,8 +49,6 @@ def resolve(address: str, tls: Location | None) -> tuple[str, Any]:
 
 def own_host(scheduler: str) -> str:
     """This machine's address on the interface that leads to a resolved address."""
-    from distributed.utils import get_ip, get_ipv6
-
     host = str(urlsplit(scheduler).hostname)
     if ":" in host:
         return f"[{host if _is_loopback(host) else get_ipv6(host)}]"

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from dlms_dist import __version__
-from dlms_dist.blocks.runners import WORKER_BASE_BYTES, Runner, Workers
-from dlms_dist.blocks.thrift import spill_in_time
+from dlms_dist.blocks.runners import Runner, Workers
 from dlms_dist.io.locations import redact
 
 
@@ -30,7 +29,6 @@ def check_workers(runner: Runner, source: Any = None) -> None:
     versions = runner.client.run(version, on_error="ignore")
     faults = {name: text for name, text in versions.items() if text != ours}
     _refuse(faults, f"do not have dlms-dist {__version__}")
-    runner.client.run(spill_in_time, WORKER_BASE_BYTES, on_error="ignore")
     if source is not None:
         problems = runner.client.run(_problem, source, _digest(source), on_error="ignore")
         _refuse(

@@ -10,9 +10,11 @@ from typing import Any
 import dask
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
+from distributed.system import MEMORY_LIMIT
 
 from dlms_dist.blocks.plan import require_memory
-from dlms_dist.blocks.runners import WORKER_BASE_BYTES, machine_memory
+from dlms_dist.blocks.runners import WORKER_BASE_BYTES, thread_memory
+from dlms_dist.deployment import openssl
 from dlms_dist.deployment.addresses import DASHBOARD_PORT, LOOPBACK, resolve
 from dlms_dist.io.locations import Location
 
@@ -22,8 +24,7 @@ CONNECT_SECONDS = 10
 #: A terminal sends Ctrl-C to the workers too, and stopping them is their parent's job.
 IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 
-
-Memory = int | float | str | None
+type Memory = int | float | str | None
 
 
 def connect(address: str, tls: Location | None = None) -> Client:
@@ -37,6 +38,8 @@ def connect(address: str, tls: Location | None = None) -> Client:
         The folder that ``dlms certificates`` made. By default, the variable ``DLMS_TLS``.
     """
     address, security = resolve(address, tls)
+    if address.startswith("tls"):
+        openssl.dask_setup()
     try:
         return Client(address, security=security, timeout=CONNECT_SECONDS)
     except OSError as error:
@@ -52,7 +55,7 @@ def worker_sizes(n_workers: int | None, memory_limit: Memory) -> tuple[int, int,
     """How many workers to start on this machine, and the threads and bytes of each."""
     if n_workers is not None and n_workers < 1:
         raise ValueError(f"the number of workers must be at least 1, got {n_workers}")
-    budget = machine_memory() * 3 // 4  # the rest is for the driver and the page cache
+    budget = MEMORY_LIMIT * 3 // 4  # the rest is for the driver and the page cache
     limit = None if memory_limit is None else _bytes(memory_limit)
     count = n_workers or max(1, min(CPU_COUNT, 16, budget // (limit or 1 << 30)))
     limit = limit or budget // count
@@ -122,7 +125,7 @@ def session(
     elif tls:
         raise ValueError("certificates were given without a scheduler's address")
     elif workers == 0 or not (workers or memory_limit or work_bytes >= CLUSTER_BYTES):
-        with dask.config.set({"dlms.memory": _bytes(memory_limit)} if memory_limit else {}):
+        with thread_memory.set(_bytes(memory_limit) if memory_limit else None):
             yield None
         return
     else:

@@ -9,6 +9,11 @@ import os
 from pathlib import Path
 from typing import Any
 
+lazy from cryptography import x509
+lazy from cryptography.hazmat.primitives import hashes, serialization
+lazy from cryptography.hazmat.primitives.asymmetric import ec
+lazy from distributed import Security
+
 from dlms_dist.io.locations import Location
 
 AUTHORITY, CERTIFICATE, KEY = "ca.crt", "tls.crt", "tls.key"
@@ -20,10 +25,6 @@ def make_certificates(folder: Location) -> Path:
 
     The key of the authority that signs them is not kept, so nobody can issue another.
     """
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes, serialization
-    from cryptography.hazmat.primitives.asymmetric import ec
-
     folder = Path(folder).expanduser()
     if any((folder / name).exists() for name in (AUTHORITY, CERTIFICATE, KEY)):
         raise FileExistsError(f"{folder} already holds certificates; choose another folder")
@@ -62,10 +63,8 @@ def find_certificates(folder: Location | None) -> Path | None:
     return Path(chosen).expanduser().absolute() if chosen else None
 
 
-def security(folder: Location) -> Any:
+def security(folder: Location) -> Security:
     """The ``distributed.Security`` of any role, from a folder that ``make_certificates`` wrote."""
-    from distributed import Security
-
     folder = Path(folder).expanduser().absolute()
     missing = [name for name in (AUTHORITY, CERTIFICATE, KEY) if not (folder / name).is_file()]
     if missing:

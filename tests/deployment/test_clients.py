@@ -2,7 +2,11 @@
 
 import asyncio
 import signal
+import socket
 import ssl
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -11,7 +15,7 @@ from distributed import Client
 from distributed.comm import connect as open_comm
 
 from dlms_dist.blocks.runners import Threads, Workers, active_runner
-from dlms_dist.deployment import clients
+from dlms_dist.deployment import clients, openssl
 from dlms_dist.deployment.addresses import resolve
 from dlms_dist.deployment.clients import connect, session, worker_sizes
 from dlms_dist.deployment.tls import make_certificates, security
@@ -129,6 +133,76 @@ def test_the_scheduler_checks_the_client_too(served, tls, certificate, tmp_path)
             asyncio.run(greet())
 
 
+def test_clients_that_vanish_do_not_cut_off_the_others(served, tls):
+    context = security(tls).get_connection_args("client")["ssl_context"]
+    host, port = served[0].split(":")
+    with connect(served[0], tls) as client:
+        workers, held = client.nthreads(), client.submit(abs, -1)
+        for number in range(20):
+            context.wrap_socket(socket.create_connection((host, port))).close()
+            assert client.submit(max, held, number).result() == max(1, number)
+        assert client.nthreads() == workers
+        used = client.run(lambda: __import__("ssl").SSLContext.sslsocket_class.__module__)
+        assert set(used.values()) == {openssl.__name__}
+
+
+def test_a_broken_tls_connection_leaves_a_healthy_one_alone(tls, monkeypatch):
+    monkeypatch.setattr(ssl.SSLContext, "sslsocket_class", ssl.SSLSocket)
+    openssl.dask_setup()
+    calling = security(tls).get_connection_args("client")["ssl_context"]
+    listening = security(tls).get_listen_args("scheduler")["ssl_context"]
+
+    def connection():
+        near, far = socket.socketpair()
+        with ThreadPoolExecutor() as pool:
+            accepted = pool.submit(listening.wrap_socket, far, server_side=True)
+            return calling.wrap_socket(near), accepted.result()
+
+    (gone, broken), (peer, healthy) = connection(), connection()
+    with broken, peer, healthy:
+        gone.close()
+        healthy.setblocking(False)
+        with pytest.raises(BrokenPipeError):
+            broken.send(b"anyone?")
+        with pytest.raises(ssl.SSLWantReadError):
+            healthy.recv(1)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_the_commands_stop_where_loops_take_no_signal_handlers(number, tmp_path):
+    as_on_windows = (
+        "import asyncio, sys; from dlms_dist.cli.main import main; "
+        "asyncio.SelectorEventLoop.add_signal_handler = "
+        "asyncio.AbstractEventLoop.add_signal_handler; sys.exit(main(sys.argv[1:]))"
+    )
+    dlms, address = [sys.executable, "-c", as_on_windows], f"127.0.0.1:{rigs.free_port()}"
+    with rigs.children(tmp_path / "log") as start:
+        scheduler = start(*dlms, "scheduler", address, "--dashboard", 0)
+        worker = start(*dlms, "worker", address, "--workers", 1)
+        with Client(address, timeout=120) as client:
+            client.wait_for_workers(1, timeout=120)
+        members = rigs.family(worker)
+        for process in (worker, scheduler):
+            process.send_signal(number)
+            assert process.wait(60) == 0
+    rigs.wait_until(lambda: not any(map(rigs.alive, members)), "the workers to end")
+
+
+@pytest.mark.parametrize("file", ["memory/memory.limit_in_bytes", "memory.max"])
+def test_a_container_has_its_own_memory_under_either_version_of_cgroups(file):
+    script = f"""
+import builtins, io
+real = open
+limit = {{"/sys/fs/cgroup/{file}": "2000000000"}}
+builtins.open = lambda p, *a, **k: io.StringIO(limit[p]) if p in limit else real(p, *a, **k)
+from dlms_dist.blocks.runners import Threads
+from dlms_dist.deployment.clients import worker_sizes
+print(round(Threads().process_memory, -3), worker_sizes(1, None)[2])
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed.split() == ["1000000000", "1500000000"]
+
+
 def test_the_commands_listen_on_loopback_only_and_stop_when_asked(served):
     scheduler, worker = served[1]
     members = rigs.family(scheduler) + rigs.family(worker)
@@ -157,12 +231,16 @@ def test_a_large_job_gets_workers_on_loopback_that_end_with_it(monkeypatch):
     assert isinstance(active_runner(), Threads)
 
 
-def test_a_small_job_stays_on_threads():
+def test_a_small_job_stays_on_threads_and_limits_no_other():
+    usual = Threads().task_memory
     with session(None, work_bytes=10**8) as client:
         assert client is None
     with session(None, workers=0, memory_limit="64MB", work_bytes=10**12) as client:
         assert client is None
         assert Threads().task_memory == 64_000_000 // CPU_COUNT
+        with ThreadPoolExecutor() as others:
+            assert others.submit(lambda: Threads().task_memory).result() == usual
+    assert Threads().task_memory == usual
 
 
 @pytest.mark.parametrize(
@@ -170,7 +248,7 @@ def test_a_small_job_stays_on_threads():
     [
         ({"workers": -1}, ValueError, "at least 1"),
         ({"memory_limit": "lots"}, ValueError, "looks like 500MB"),
-        ({"memory_limit": "100MB"}, MemoryError, "needs 330 MB and 100 MB is available"),
+        ({"memory_limit": "100MB"}, MemoryError, "needs 314.71 MiB and 95.37 MiB is available"),
         ({"tls": "folder"}, ValueError, "without a scheduler"),
         ({"scheduler": "localhost", "workers": 2}, ValueError, "its own workers"),
     ],
@@ -186,7 +264,7 @@ def test_sizes_that_cannot_work_are_refused(options, error, message, monkeypatch
 )
 def test_default_workers_fit_the_machine(cores, memory, expected, monkeypatch):
     monkeypatch.setattr(clients, "CPU_COUNT", cores)
-    monkeypatch.setattr(clients, "machine_memory", lambda: memory << 30)
+    monkeypatch.setattr(clients, "MEMORY_LIMIT", memory << 30)
     count, threads, limit = worker_sizes(None, None)
     assert (count, threads) == expected
     assert count * limit < memory << 30

@@ -132,32 +132,6 @@ def test_a_round_reports_progress_before_its_one_result_is_ready(client):
     assert events[-1].done == events[-1].total
 
 
-def test_workers_do_not_hoard_the_broadcasts_of_earlier_rounds(client):
-    def resident():
-        return __import__("psutil").Process().memory_info().rss
-
-    blocks, kept = Blocks((0, 1), (0, 1, 2), Workers(client)), []
-    before = sum(client.run(resident).values())
-    for _ in range(10):
-        kept.append(blocks.map(lambda _, P: P.sum(), P=np.ones(2_500_000)).persist("project"))
-    assert sum(client.run(resident).values()) - before < 100e6  # of 200 MB that were sent
-
-
-def test_workers_that_stay_paused_are_named(client):
-    def pause_above(fraction, dask_worker):
-        dask_worker.memory_manager.memory_pause_fraction = fraction
-
-    client.run(pause_above, 0.001)
-    try:
-        with (
-            dask.config.set({"dlms.worker-timeout": "0.5s"}),
-            pytest.raises(MemoryError, match=r"tcp://\S+ holds \d+ MB of 1,000 MB"),
-        ):
-            each("stuck", time.sleep, [0.1] * 400, Workers(client))
-    finally:
-        client.run(pause_above, 0.8)
-
-
 def test_a_worker_with_another_version_is_named(client, job):
     def pretend(version):
         __import__("dlms_dist").__version__ = version
@@ -201,7 +175,7 @@ def test_a_worker_that_sees_another_disk_is_named(client, theirs, cause, tmp_pat
 
 def test_a_job_that_cannot_fit_is_refused_with_both_figures(client, tmp_path):
     zarr.create_array(tmp_path / "x", shape=(10**5, 10**4), chunks=(10**5, 10**4), dtype="u1")
-    with pytest.raises(MemoryError, match=r"needs 2,000 MB and \d+ MB is available"):
+    with pytest.raises(MemoryError, match=r"needs 1\.86 GiB and [\d.]+ MiB is available"):
         DLMS().fit(tmp_path / "x")
 
 

@@ -5,7 +5,7 @@ import math
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -16,11 +16,9 @@ from dlms_dist.io.records import read_record, record_exists, require_writable, w
 from dlms_dist.progress import Iteration, emit
 from dlms_dist.solvers.common.pairs import Pairs
 
-S = TypeVar("S")
-
 
 @dataclass(frozen=True)
-class Descent(Generic[S]):
+class Descent[S]:
     """The last iterate, the objective at the start and after each iteration, and why it stopped."""
 
     state: S
@@ -89,7 +87,7 @@ class Checkpoint:
         write_record(self._location, "checkpoint", content | plan)
 
 
-def descend(
+def descend[S](
     name: str,
     states: Iterator[S],
     *,

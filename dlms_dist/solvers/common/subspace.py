@@ -1,6 +1,7 @@
 """Orthonormal bases and small eigenproblems, on the driver and in float64."""
 
 import numpy as np
+lazy from scipy.linalg.lapack import dpotrf, dsyevr, dtrtri, ssyevd
 
 #: A direction this much shorter than the longest is rounding error of the float32 products.
 _NEGLIGIBLE = 1e-6
@@ -31,8 +32,6 @@ def normaliser(gram: np.ndarray, longest: float = 0) -> tuple[np.ndarray, float]
 
     It leaves out directions whose square is negligible beside the largest, or beside ``longest``.
     """
-    from scipy.linalg.lapack import dpotrf, dtrtri
-
     factor, failed = dpotrf(gram) if len(gram) else (gram, True)
     if not failed:  # Cholesky's factor takes a tenth of the time of the eigenvectors
         inverse = dtrtri(factor)[0]
@@ -74,8 +73,6 @@ def signs(columns: np.ndarray) -> np.ndarray:
 def descending(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Eigenvalues of a symmetric matrix from the largest down, and their eigenvectors."""
     if matrix.dtype == np.float32:  # NumPy would work in float64, for twice as long
-        from scipy.linalg.lapack import ssyevd
-
         values, vectors, _ = ssyevd(matrix, lower=True)
     else:
         values, vectors = np.linalg.eigh(matrix)
@@ -84,8 +81,6 @@ def descending(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def leading(matrix: np.ndarray) -> np.ndarray:
     """The eigenvector of a symmetric matrix's largest eigenvalue, without finding the others."""
-    from scipy.linalg.lapack import dsyevr
-
     return dsyevr(matrix, range="I", il=len(matrix), iu=len(matrix))[1][:, 0]
 
 
