@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
+import dask
 import numpy as np
 from dask.task_spec import Task, TaskRef
 
@@ -16,6 +17,8 @@ from dlms_dist.blocks.matrix import Blocks
 from dlms_dist.blocks.pieces import ChosenRows, KeptRows, SourceRows, with_cuts
 from dlms_dist.blocks.plan import PIECE_BYTES, Plan, plan_blocks, require_memory
 from dlms_dist.blocks.runners import Runner, Threads, active_runner, literal
+from dlms_dist.io.locations import absolute, is_url
+lazy from dlms_dist.io.arrays import ZarrSource, by_address, open_store
 
 
 @dataclass(frozen=True)
@@ -175,9 +178,6 @@ def as_data(X: Any, *, runner: Runner | None = None, plan: Plan | None = None) -
 def _open(X: Any) -> Any:
     if hasattr(X, "__dask_graph__"):
         return X
-    from dlms_dist.io.arrays import ZarrSource, by_address, open_store
-    from dlms_dist.io.locations import absolute, is_url
-
     if isinstance(X, str | os.PathLike) and os.fspath(X).lower().endswith(".npy"):
         if is_url(path := absolute(X)):
             raise ValueError("a .npy file must be on a file system; use Zarr for object storage")
@@ -208,8 +208,6 @@ def _in_blocks(arrays: Blocks, plan: Plan) -> Blocks:
 
 
 def _dask_blocks(array: Any, plan: Plan, runner: Runner) -> Blocks:
-    import dask
-
     whole_rows = array.rechunk(
         (tuple(np.diff(plan.edges).tolist()), *array.shape[1:]), method="tasks"
     )

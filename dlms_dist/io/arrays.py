@@ -1,53 +1,62 @@
 """Arrays on disk or in object storage, read strictly and reopened wherever they are read."""
 
 import copy
-import math
 import mmap
 import os
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
 import zarr
-from zarr.abc.store import ByteRequest, Store
+from zarr.abc.store import Store
 from zarr.codecs import BloscCodec, Crc32cCodec
-from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, WrapperStore, ZipStore
 
-from dlms_dist.io.locations import Location, absolute, explained, is_url, redact
+from dlms_dist.io.chunks import read_rows
+from dlms_dist.io.locations import Location, absolute, explained, filesystem, is_url, redact
+from dlms_dist.io.packing import Packing
+from dlms_dist.io.remote import METADATA, RemoteStore
 
 #: Attribute of the arrays that we write: false until every chunk is in place.
 COMPLETE = "dlms_complete"
-
-_METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
-
-
-class MissingChunkError(OSError):
-    """A chunk that the array's shape calls for is absent or empty."""
-
-
-class _StrictStore(WrapperStore):
-    """Zarr reads an absent chunk as the fill value, which hides a half-copied store."""
-
-    async def get(
-        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
-    ) -> Buffer | None:
-        value = await self._store.get(key, prototype, byte_range)
-        if (value is None or len(value) == 0) and not key.endswith(_METADATA):
-            raise MissingChunkError(key)
-        return value
+#: In the stores that we write, the group's attribute that says what it holds, and its array.
+KIND, ARRAY = "dlms_store", "data"
 
 
 def zarr_store(location: str, *, read_only: bool = True) -> Store:
     """The Zarr store at an absolute path or URL. Nothing is created."""
     if is_url(location):
-        return FsspecStore.from_url(location, read_only=read_only)
+        files, root = filesystem(location)
+        store = FsspecStore.from_mapper(files.get_mapper(root), read_only=read_only)
+        return RemoteStore(store) if read_only else store
     if read_only and os.path.isfile(location) and location.lower().endswith(".zip"):
         return _zip_store(location)
     return LocalStore(location, read_only=read_only)
+
+
+def has_group(location: str) -> bool:
+    """Whether a Zarr v3 group is at an absolute path or URL. Nothing is listed."""
+    with explained(f"cannot read {location}"), suppress(FileNotFoundError, NotADirectoryError):
+        zarr.open_group(zarr_store(location), mode="r", zarr_format=3)
+        return True
+    return False
+
+
+@contextmanager
+def _finding(store: Store, name: str, kind: str) -> Iterator[None]:
+    """Explain a failure to open a Zarr array or store."""
+    try:
+        with explained(f"cannot read {name}"):
+            yield
+    except FileNotFoundError, NotADirectoryError:
+        if isinstance(store, RemoteStore) and store.refusal:
+            raise PermissionError(f"cannot read {redact(name)}: {store.refusal}") from None
+        raise FileNotFoundError(f"no Zarr {kind} at {redact(name)}") from None
 
 
 def _zip_store(path: str) -> ZipStore:
@@ -65,7 +74,7 @@ def _open_zip(path: str, version: tuple[int, ...]) -> ZipStore:
 
 def _portable(store: Store) -> Store:
     """``store``, safe to send to a worker: unpickling a zip that is open to write truncates it."""
-    if isinstance(store, ZipStore):
+    if isinstance(store, ZipStore) and store.path:
         return _zip_store(absolute(store.path))
     if isinstance(store, WrapperStore):
         store = copy.copy(store)
@@ -83,10 +92,15 @@ class ZarrSource:
     store: str | Store
     path: str
     shape: tuple[int, ...]
-    dtype: np.dtype
+    packing: Packing
     chunks: tuple[int, ...]
     zarr_format: Literal[2, 3]
     strict: bool
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Of the values that are read, which a store may hold packed."""
+        return self.packing.dtype
 
     @property
     def name(self) -> str:
@@ -96,60 +110,33 @@ class ZarrSource:
     def open(self) -> zarr.Array:
         """The array, opened for reading on this machine."""
         store = zarr_store(self.store) if isinstance(self.store, str) else self.store
-        try:
-            with explained(f"cannot read {self.name}"):
-                return zarr.open_array(
-                    _StrictStore(store) if self.strict else store,
-                    path=self.path,
-                    mode="r",
-                    zarr_format=self.zarr_format,
-                )
-        except FileNotFoundError:
-            raise FileNotFoundError(f"no Zarr array at {self.name}") from None
+        if isinstance(store, FsspecStore):
+            store = RemoteStore(store.with_read_only(True))
+        with _finding(store, self.name, "array"):
+            array = zarr.open_array(store, path=self.path, mode="r", zarr_format=self.zarr_format)
+        # Zarr's own refusal can be turned off in the environment.
+        if any(getattr(c, "codec_id", "") == "pickle" for c in array.filters + array.compressors):
+            raise ValueError(f"{self.name} is stored with the pickle codec, which can run code")
+        return array
 
     def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
         array = self.open()
-        if (array.shape, array.dtype) != (self.shape, self.dtype):
+        if (array.shape, Packing.of(array)) != (self.shape, self.packing):
             raise OSError(
-                f"{self.name} changed while it was in use: it held {self.dtype} of shape "
-                f"{self.shape}, and now holds {array.dtype} of shape {array.shape}"
+                f"{self.name} changed while it was in use: it held {self.packing.stored} of shape "
+                f"{self.shape}, and now holds other data, {array.dtype} of shape {array.shape}"
             )
         try:
-            return np.asarray(array.oindex[rows])
-        except MemoryError:
-            raise
-        except Exception as error:  # each codec has its own way to fail
-            raise self._blame(array, rows, error) from None
-
-    def _blame(self, array: zarr.Array, rows: slice | np.ndarray, error: Exception) -> OSError:
-        """Read the chunks one at a time, to name those at fault."""
-        unit = array.shards or array.chunks
-        wanted = np.arange(*rows.indices(self.shape[0])) if isinstance(rows, slice) else rows
-        across = [math.ceil(s / c) for s, c in zip(self.shape[1:], unit[1:], strict=True)]
-        absent = []
-        for band in np.unique(wanted // unit[0]).tolist():
-            for rest in np.ndindex(*across):
-                index = (band, *rest)
-                label = (
-                    f"{array.metadata.encode_chunk_key(index)} (rows {band * unit[0]} to "
-                    f"{min((band + 1) * unit[0], self.shape[0]) - 1})"
-                )
-                try:
-                    array[tuple(slice(i * c, i * c + c) for i, c in zip(index, unit, strict=True))]
-                except MissingChunkError:
-                    absent.append(label)
-                except Exception as cause:
-                    return OSError(
-                        f"{self.name}: chunk {label} is corrupt or unreadable: {redact(cause)}"
-                    )
-            if len(absent) >= 3:
-                break
-        if not absent:
-            return OSError(f"cannot read {self.name}: {redact(error)}")
-        return MissingChunkError(
-            f"{self.name}: missing chunk {', '.join(absent[:3])}. If its writer left out chunks "
-            "that hold only the fill value, use open_store(path, absent='fill') or --absent fill"
-        )
+            piece = read_rows(array, rows, strict=self.strict)
+        except OSError as error:
+            raise type(error)(f"{self.name}: {error}") from None
+        if found := self.packing.first_missing(piece):
+            numbers = range(self.shape[0])[rows] if isinstance(rows, slice) else rows
+            raise ValueError(
+                f"{self.name} has a missing value in row {numbers[found[0]]}, marked by its "
+                f"{found[1]}. Fill it in or, if that number is real data, remove the mark"
+            )
+        return self.packing.unpack(piece)
 
 
 @dataclass(frozen=True)
@@ -205,7 +192,7 @@ def open_store(
         array, store = source, source.store
         if type(store) is LocalStore:
             store = absolute(store.root)
-        elif isinstance(store, ZipStore) and store.path.suffix.lower() == ".zip":
+        elif isinstance(store, ZipStore) and store.path and store.path.suffix.lower() == ".zip":
             store = absolute(store.path)
         else:
             store = _portable(store)
@@ -216,31 +203,37 @@ def open_store(
         store=store,
         path=array.path,
         shape=array.shape,
-        dtype=np.dtype(array.dtype),
+        packing=Packing.of(array),
         chunks=array.chunks,
         zarr_format=array.metadata.zarr_format,
         strict=absent == "error",
     )
     if array.attrs.get(COMPLETE) is False:
-        raise ValueError(f"{opened.name} is half-written: run the job that wrote it again")
+        raise _half_written(opened.name)
     return opened
 
 
+def _half_written(name: str) -> ValueError:
+    return ValueError(f"{name} is half-written: run the job that wrote it again")
+
+
 def _only_array(location: str) -> zarr.Array:
-    try:
-        with explained(f"cannot read {location}"):
-            store = zarr_store(location)
-            node = zarr.open(store, path=_top_folder(store), mode="r")
-    except FileNotFoundError, NotADirectoryError:
-        raise FileNotFoundError(f"no Zarr store at {redact(location)}") from None
-    if isinstance(node, zarr.Array):
-        return node
-    arrays = dict(node.arrays())
+    with explained(f"cannot read {location}"):
+        store = zarr_store(location)
+    with _finding(store, location, "store"):
+        node = zarr.open(store, path=_top_folder(store), mode="r")
+        if isinstance(node, zarr.Array):
+            return node
+        if KIND in node.attrs:  # ours, which must open where nothing can be listed
+            with suppress(FileNotFoundError):
+                return zarr.open_array(node.store_path / ARRAY, mode="r", zarr_format=3)
+            raise _half_written(redact(location))
+    advice = "add the name of one to the path"
+    with explained(f"{location} is a Zarr group whose arrays cannot be listed ({advice})"):
+        arrays = dict(node.arrays())
     if len(arrays) != 1:
-        raise ValueError(
-            f"{redact(location)} is a Zarr group with the arrays {sorted(arrays)}; "
-            "add the name of one to the path"
-        )
+        listed = f"with the arrays {sorted(arrays)}" if arrays else "that lists no arrays"
+        raise ValueError(f"{redact(location)} is a Zarr group {listed}; {advice}")
     return next(iter(arrays.values()))
 
 
@@ -248,9 +241,13 @@ def _top_folder(store: Store) -> str:
     """Where the data begin: zipping a store's folder puts them one level down."""
     if not isinstance(store, ZipStore):
         return ""
-    names = (name.rpartition("/") for name in store._zf.namelist())
-    folders = {folder for folder, _, name in names if name in _METADATA}
+    names = (name.rpartition("/") for name in sync(_keys(store)))
+    folders = {folder for folder, _, name in names if name in METADATA}
     return os.path.commonpath(folders) if folders else ""
+
+
+async def _keys(store: Store) -> list[str]:
+    return [key async for key in store.list()]
 
 
 def create_array(store: Store, name: str | None = None, **options: Any) -> zarr.Array:

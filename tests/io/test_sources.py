@@ -6,12 +6,15 @@ import shutil
 import zipfile
 
 import dask.array as da
+import numcodecs
 import numpy as np
 import pytest
+import xarray
 import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from zarr.codecs import ShardingCodec, TransposeCodec
 from zarr.storage import LocalStore, LoggingStore, MemoryStore, WrapperStore, ZipStore
 
 from dlms_dist import open_store
@@ -181,6 +184,88 @@ def test_absent_chunks_mean_the_fill_value_only_on_request(tmp_path):
     with pytest.raises(OSError, match="absent='fill'"):
         read(tmp_path)
     assert_array_equal(read(open_store(tmp_path, absent="fill")), array)
+
+
+@pytest.fixture(params=["Batched", "Fused"])
+def pipeline(request):
+    path = f"zarr.core.codec_pipeline.{request.param}CodecPipeline"
+    with zarr.config.set({"codec_pipeline.path": path}):
+        yield
+
+
+LAYOUTS = {
+    "plain": {"chunks": (5, 2, 3)},
+    "shards": {"chunks": (5, 2, 3), "shards": (20, 4, 6)},
+    "nested shards": {
+        "chunks": (10, 4, 6),
+        "shards": (20, 4, 6),
+        "serializer": ShardingCodec(chunk_shape=(5, 2, 3)),
+    },
+    "transposed shards": {
+        "chunks": (20, 4, 6),
+        "filters": [TransposeCodec(order=(0, 2, 1))],
+        "serializer": ShardingCodec(chunk_shape=(5, 1, 2)),
+    },
+}
+
+
+@pytest.mark.filterwarnings("ignore:Combining a `sharding_indexed` codec")
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("dtype", "fill"), [("u1", 0), ("?", False), ("i2", -7), ("f4", np.nan)])
+def test_an_absent_chunk_is_told_from_one_of_fill_values(tmp_path, pipeline, layout, dtype, fill):
+    array = X.astype(dtype)
+    array[25:30, 2:, :3] = fill
+    for written in (True, False):
+        options = LAYOUTS[layout] | {"fill_value": fill, "config": {"write_empty_chunks": written}}
+        zarr.create_array(tmp_path / str(written), data=array, **options)
+    assert_array_equal(open_store(tmp_path / "True")[:], array)
+    assert_array_equal(open_store(tmp_path / "False", absent="fill")[:], array)
+    assert_array_equal(open_store(tmp_path / "False")[:25], array[:25])
+    for rows in (slice(None), np.array([3, 25, 27])):
+        with pytest.raises(OSError, match=r"missing chunk .*c/\d.* \(rows 25 to 2\d\)"):
+            open_store(tmp_path / "False")[rows]
+
+
+def by_xarray(path, values, zarr_format, encoding):
+    data = xarray.Dataset({"x": (("item", "y", "z"), values)})
+    data.to_zarr(path, encoding={"x": encoding}, zarr_format=zarr_format, consolidated=False)
+    return path
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize(
+    "encoding",
+    [
+        {},
+        {"dtype": "i2", "scale_factor": 0.01, "add_offset": 100.0, "_FillValue": -32768},
+        {"dtype": "i1", "_Unsigned": "true", "_FillValue": -1},
+        {"dtype": "i2", "missing_value": -9},
+        {"_FillValue": -9999.9},
+    ],
+)
+def test_xarrays_stores_give_its_values_and_no_missing_one(tmp_path, zarr_format, encoding):
+    path = by_xarray(tmp_path / "whole", X, zarr_format, encoding)
+    expected = xarray.open_zarr(path, consolidated=False).x.to_numpy()
+    assert_array_equal(found := read(path), expected.reshape(50, -1))
+    assert as_data(path).dtype == found.dtype
+    holed = X.copy()
+    holed[31, 1, 2] = np.nan
+    mark = next((name for name in ("_FillValue", "missing_value") if name in encoding), None)
+    with pytest.raises(ValueError, match=f"row 31, marked by its {mark}" if mark else "row 31"):
+        read(by_xarray(tmp_path / "holed", holed, zarr_format, encoding))
+
+
+@pytest.mark.parametrize("value", ["big", [1, 2], {"red": 1}])
+def test_a_scale_that_is_no_number_is_refused(tmp_path, value):
+    with pytest.raises(ValueError, match="scale_factor"):
+        read(on_disk(tmp_path, attributes={"scale_factor": value}))
+
+
+def test_a_pickled_array_is_refused_even_where_zarr_allows_it(tmp_path):
+    with zarr.config.set({"array.allow_unsafe_pickle_decode": True}):
+        path = on_disk(tmp_path, zarr_format=2, filters=[numcodecs.Pickle()])
+        with pytest.raises(ValueError, match="pickle"):
+            read(path)
 
 
 def test_a_half_written_store_is_refused(tmp_path):
