@@ -3,24 +3,26 @@
 import re
 import unicodedata
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from dlms_dist.io.items import Items
+from dlms_dist.io.corrections import Placed, cluster_labels
+from dlms_dist.io.items import Items, is_item, unguarded
 from dlms_dist.io.locations import Location
-from dlms_dist.io.tables import Table, heading, read_table
+from dlms_dist.io.tables import Table, read_table
 
 #: In ``clusters.csv``, the cluster of an item that fits none.
 NO_CLUSTER = "none"
 
 _ITEM = "(item|image|img|file|filename|photo|picture|path|name|row|index|id)"
+_NEUTRAL = "relations?(hip)?|answer|label|link|type|constraint"
 _PAIR_COLUMNS = {
     "a": f"{_ITEM}(a|1)|(first|left){_ITEM}?|i",
     "b": f"{_ITEM}(b|2)|(second|right){_ITEM}?|j",
-    "relation": "relations?(hip)?|answer|label|link|type|constraint|(is)?(same|match|different).*",
+    "relation": f"{_NEUTRAL}|(is)?(same|match|different).*",
 }
 _LABEL_NAMES = "labels|class|cluster"
 
@@ -32,11 +34,16 @@ _RELATIONS = (
     dict.fromkeys(("same", "s", "must", "mustlink", "ml", "match", "similar"), _SAME)
     | dict.fromkeys(("different", "diff", "d", "notsame", "nomatch", "dissimilar"), _DIFFERENT)
     | dict.fromkeys(("cannot", "cannotlink", "cl"), _DIFFERENT)
-    | dict.fromkeys(("", "?", "skip", "skipped", "unsure", "unknown"), _OPEN)
+    | dict.fromkeys(("skip", "skipped", "unsure", "unknown"), _OPEN)
 )
-_NEGATIVE_HEADING = re.compile("(is|are)?(diff|cannot|not|dissimilar).*")
-_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
-_UNKNOWN_LABELS = {"", "?", "unknown", "n/a", "#n/a", "na", "nan", "null"}
+#: The headings under which yes means same. Under any other, it could mean either.
+_ASKS_IF_SAME = re.compile(
+    f"({_NEUTRAL}|(is|are)?(match|similar|mustlink|same({_ITEM}|person|class|cluster|label)?))"
+    "(yn|yesno|10|01|truefalse)?"
+)
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A")
+#: Matched exactly, since Na is sodium and Nan is a name.
+_UNKNOWN = {"", "?", "NA", "N/A", "NaN", "nan"}
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,7 @@ def read_pairs(paths: Sequence[Location], items: Items) -> Answers:
     """Read any number of files with the columns ``a,b,relation``."""
     parts, files, notes = [np.empty((0, 5), np.int64)], [], []
     for number, path in enumerate(paths):
-        table = read_table(path, _PAIR_COLUMNS, partial(_is_item, items))
+        table = read_table(path, _PAIR_COLUMNS, partial(is_item, items))
         rows = _pair_rows(table, items)
         unanswered = rows[rows[:, 2] == _OPEN, 3]
         if len(unanswered) and len(unanswered) == len(rows):
@@ -83,33 +90,53 @@ def _pair_rows(table: Table, items: Items) -> np.ndarray:
     first, second, third = table.places
     find = items.find
     meanings: dict[str, int] = {}
+    noes: dict[bool, tuple[str, int]] = {}  # the first -1, and the first other word for different
     values = array("q")
     for line, cells in table.rows:
         try:
             values.extend((find(cells[first]), find(cells[second]), meanings[cells[third]], line))
         except LookupError:  # an answer that is spelt in a new way, or something wrong
             if not table.is_aside(cells):
-                a, b, word = _cells(table, cells)
+                a, b, word = (table.cell(line, cells, place) for place in table.places)
                 pair = (_find(table, line, items, a), _find(table, line, items, b))
                 meanings[word] = _relation(table, line, word)
                 values.extend((*pair, meanings[word], line))
+                if meanings[word] == _DIFFERENT:
+                    noes.setdefault(_word(word) == "-1", (word.strip(), line))
+    if len(noes) == 2:
+        other, line = noes[False]
+        raise table.error(
+            noes[True][1],
+            f"-1 here and {other!r} on line {line} could each mean different or unknown; "
+            "write different for one, and leave the other blank",
+        )
     return np.frombuffer(values, np.int64).reshape(-1, 4)
 
 
 def _relation(table: Table, line: int, cell: str) -> int:
-    word = re.sub(r"(?<=[a-z])[-_ ]+|([.,]0*)?(e\+00)?$", "", _plain(cell).casefold())
-    if word in _RELATIONS and (word or not cell.strip()):
+    if cell.strip() in _UNKNOWN:
+        return _OPEN
+    if (word := _word(cell)) in _RELATIONS:
         return _RELATIONS[word]
     if word not in _YES_OR_NO:
         raise table.error(
             line, f"{cell.strip()[:200]!r} is not same/different, yes/no, 1/0 or must/cannot"
         )
-    title = table.header[table.places[2]] if table.header else ""
-    if _NEGATIVE_HEADING.fullmatch(heading(title)):
+    title = table.header[table.places[2]] if table.header else "relation"
+    # Not heading(), which would drop the sign from "!same".
+    if not _ASKS_IF_SAME.fullmatch(re.sub(r"[\s_?:.*/()-]", "", title.casefold())):
         raise table.error(
-            line, f"{cell.strip()!r} under {title!r} can be read both ways; write same or different"
+            line,
+            f"{cell.strip()!r} under {title!r} can be read both ways; write same or different, "
+            "or call the column 'same' if that is what yes and 1 mean",
         )
     return _YES_OR_NO[word]
+
+
+def _word(cell: str) -> str:
+    """An answer without its case, spacing or decimals."""
+    text = " ".join(unicodedata.normalize("NFKC", cell).casefold().split())
+    return re.sub(r"(?<=[a-z])[-_ ]+|([.,]0*)?(e\+00)?$", "", text)
 
 
 def _refuse_contradictions(answers: Answers, items: Items) -> None:
@@ -128,59 +155,123 @@ def _refuse_contradictions(answers: Answers, items: Items) -> None:
 
 
 def read_labels(
-    path: Location, items: Items, column: str | None = None, *, strangers: bool = False
+    path: Location,
+    items: Items,
+    column: str | None = None,
+    *,
+    earlier: Mapping[int, int] | None = None,
+    strangers: bool = False,
 ) -> dict[int, str]:
     """The label of each item that has one, from the columns ``item,label`` or a named ``column``.
 
-    Labels that differ only in case or spacing are one label, spelt as it first appears. With
-    ``strangers``, lines that name none of ``items`` are passed over.
+    Labels that differ only in case or spacing are one label, spelt as it first appears. For a
+    corrected ``clusters.csv``, ``earlier`` has each item's cluster before the corrections.
     """
-    columns = {"item": _ITEM + "(name|path)?"} | (
-        {column: ""} if column else {"label": _LABEL_NAMES}
-    )
-    table = read_table(path, columns, partial(_is_item, items), by_name=bool(column))
-    width = len(table.header) if table.header else table.places[-1] + 1
-    is_ours = table.header and heading(table.header[table.places[1]]) == "cluster"
-    unknown = _UNKNOWN_LABELS | {NO_CLUSTER} if is_ours else _UNKNOWN_LABELS
+    if strangers:
+        return {item: str(number) for item, number in read_clusters(path, items).items()}
+    table = _labels_table(path, items, column)
+    place, cluster, named = table.places[1], table.place("cluster"), table.place("label")
+    if cluster is not None and named is not None and (not column or place == cluster):
+        rows = [
+            Placed(line, item, number and _number(number), label)
+            for line, item, (number, label) in _labelled(table, items, [cluster, named])
+        ]
+        names = cluster_labels(table, rows, earlier or {}, by_cluster=bool(column))
+        found = ((row.line, row.item, names[row.cluster]) for row in rows)
+    else:
+        found = ((line, item, label) for line, item, (label,) in _labelled(table, items, [place]))
     labels: dict[int, str] = {}
     lines: dict[int, int] = {}
-    spellings: dict[str, str] = {}
-    for line, cells in table.rows:
-        name, text = _cells(table, cells)
-        if not _is_item(items, name) and (strangers or table.is_aside(cells)):
+    for line, item, label in found:
+        if label is None:
             continue
-        item = _find(table, line, items, name)
-        if "".join(cells[width:]).strip():
-            raise table.error(line, "more cells than the table has columns; is a quote missing?")
-        text = _plain(text)
-        if _SPREADSHEET_ERROR.fullmatch(text):
-            raise table.error(line, f"{text!r} is a spreadsheet's error, not a label")
-        # Single letters keep their case, since "a" and "A" may well be two classes.
-        key = re.sub(
-            r"^(-?\d+)[.,]0+$", r"\1", text.casefold().rstrip(".") if len(text) > 1 else text
-        )
-        if key in unknown:
-            continue
-        label = spellings.setdefault(key, text)
         if labels.setdefault(item, label) != label:
             raise table.error(
-                line, f"{name!r} is {label!r} here but {labels[item]!r} on line {lines[item]}"
+                line,
+                f"{items.name(item)!r} is {label!r} here but {labels[item]!r} "
+                f"on line {lines[item]}",
             )
         lines.setdefault(item, line)
-    if {"-1", "0"} <= spellings.keys():
-        line = min(lines[item] for item, label in labels.items() if label == spellings["-1"])
-        raise table.error(line, "-1 may be a class or mean unknown; rename it, or leave it blank")
-    if not labels and not strangers:
+    if not labels:
         raise ValueError(f"{table.name} holds no labels")
     return labels
 
 
-def _plain(cell: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", cell).split())
+def read_clusters(path: Location, items: Items) -> dict[int, int]:
+    """The cluster number that a ``clusters.csv`` gives to each of ``items`` that it lists."""
+    table = _labels_table(path, items, "cluster")
+    rows = _labelled(table, items, table.places[1:], strangers=True)
+    numbers = {item: _number(text) for _, item, (text,) in rows if text}
+    return {item: number for item, number in numbers.items() if isinstance(number, int)}
 
 
-def _cells(table: Table, cells: list[str]) -> list[str]:
-    return [cells[place] if place < len(cells) else "" for place in table.places]
+def _number(label: str) -> int | str:
+    return int(key) if (key := _key(label)).isdecimal() else label
+
+
+def _labels_table(path: Location, items: Items, column: str | None) -> Table:
+    columns = {"item": _ITEM + "(name|path)?"} | (
+        {column: ""} if column else {"label": _LABEL_NAMES}
+    )
+    return read_table(path, columns, partial(is_item, items), by_name=bool(column))
+
+
+def _labelled(
+    table: Table, items: Items, places: list[int], *, strangers: bool = False
+) -> Iterator[tuple[int, int, list[str | None]]]:
+    """Each row's line, its item, and its labels in the columns at ``places``."""
+    width = len(table.header) if table.header else table.places[-1] + 1
+    spellings: dict[str, str] = {}
+    columns = [_Column(table, place, spellings) for place in places]
+    for line, cells in table.rows:
+        name = table.cell(line, cells, table.places[0])
+        if cells == table.header or (
+            not is_item(items, name) and (strangers or table.is_aside(cells))
+        ):
+            continue
+        item = _find(table, line, items, name)
+        if "".join(cells[width:]).strip():
+            raise table.error(line, "more cells than the table has columns; is a quote missing?")
+        yield line, item, [column.label(line, cells) for column in columns]
+
+
+class _Column:
+    """A column of labels. ``spellings`` keeps each as it first appears in the table."""
+
+    def __init__(self, table: Table, place: int, spellings: dict[str, str]) -> None:
+        self._table, self._place, self._spellings = table, place, spellings
+        self._labels: dict[str, str | None] = {}
+        self._first_lines: dict[str, int] = {}
+
+    def label(self, line: int, cells: list[str]) -> str | None:
+        """The row's label, or None if it is unknown."""
+        cell = self._table.cell(line, cells, self._place)
+        if cell not in self._labels:
+            self._labels[cell] = self._read(line, cell)
+        return self._labels[cell]
+
+    def _read(self, line: int, cell: str) -> str | None:
+        text = " ".join(unicodedata.normalize("NFC", cell).split())
+        if _SPREADSHEET_ERROR.fullmatch(text):
+            raise self._table.error(line, f"{text!r} is a spreadsheet's error, not a label")
+        key = _key(label := unguarded(text))
+        if text in _UNKNOWN or (key == NO_CLUSTER and self._place == self._table.place("cluster")):
+            return None
+        self._first_lines.setdefault(key, line)
+        if {"-1", "0"} <= self._first_lines.keys():
+            raise self._table.error(
+                self._first_lines["-1"],
+                "-1 may be a class or mean unknown; rename it, or leave it blank",
+            )
+        return self._spellings.setdefault(key, label)
+
+
+def _key(label: str) -> str:
+    """What the spellings of one label share."""
+    if len(label) == 1:  # "a" and "A" may well be two classes
+        return label
+    # 7.0 is 7, but 7.000 may be seven thousand.
+    return re.sub(r"^(-?\d+)[.,](00?|0{4,})$", r"\1", label.lower())
 
 
 def _find(table: Table, line: int, items: Items, cell: str) -> int:
@@ -189,11 +280,3 @@ def _find(table: Table, line: int, items: Items, cell: str) -> int:
     except LookupError:
         problem = items.explain(cell) if cell.strip() else "an item is missing"
         raise table.error(line, problem) from None
-
-
-def _is_item(items: Items, cell: str) -> bool:
-    try:
-        items.find(cell)
-    except LookupError:
-        return False
-    return True

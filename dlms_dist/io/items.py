@@ -10,6 +10,8 @@ from functools import cached_property
 #: 12.0, 12,0 and 1.2e+01, but not 12.000, which may mean twelve thousand.
 _WHOLE = re.compile(r"\d+[.,](0{0,2}|0{4,})|\d(\.\d*)?[eE]\+?\d{1,2}")
 _SEVERAL = -1
+#: What a text starts with if it needs a guard in a CSV cell.
+_UNSAFE = r"[=+\-@\s'#]"
 
 
 def printable(name: str) -> str:
@@ -23,9 +25,14 @@ def as_cell(name: str, guard: str = "./") -> str:
     The default ``guard`` against formulas leaves it the file's path.
     """
     text = printable(name)
-    if re.match(r"[=+\-@\s'#]", text):
+    if re.match(_UNSAFE, text):
         text = guard + text
     return '"' + text.replace('"', '""') + '"' if re.search(r'[,;"\t\r\n]|\s$', text) else text
+
+
+def unguarded(cell: str) -> str:
+    """The text that ``as_cell`` guarded with an apostrophe; any other text as it is."""
+    return re.sub(f"^'(?={_UNSAFE})", "", cell)
 
 
 class RowNumbers:
@@ -145,6 +152,15 @@ class FileNames:
 
 
 Items = RowNumbers | FileNames
+
+
+def is_item(items: Items, cell: str) -> bool:
+    """Whether ``cell`` names one of ``items``."""
+    try:
+        items.find(cell)
+    except LookupError:
+        return False
+    return True
 
 
 def _fold(path: str) -> str:

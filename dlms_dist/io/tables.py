@@ -1,23 +1,25 @@
 """Tables as people save them: CSV in any common dialect, or a sheet of an Excel workbook."""
 
 import csv
-import io
 import re
-import warnings
-import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from functools import partial
+from itertools import dropwhile, islice
 
-import fsspec
 from bs4.dammit import UnicodeDammit
 
-from dlms_dist.io.locations import Location, absolute, redact
+from dlms_dist.io.locations import Location, absolute, explained, filesystem, redact
+from dlms_dist.io.remote import fetch
+from dlms_dist.io.workbooks import UNCALCULATED, read_sheets
 
 #: About a hundred million pairs of row numbers.
 MAX_BYTES = 2_000_000_000
 
-Row = tuple[int, list[str]]
+type Row = tuple[int, list[str]]
+#: Gives the rows from the top, each time. It is told how to recognise a line of the table.
+type Reading = Callable[[Callable[[list[str]], bool]], Iterator[Row]]
 
 #: How far down the header may be, in rows that are not blank.
 _HEAD_ROWS = 100
@@ -45,10 +47,34 @@ class Table:
 
     def is_aside(self, cells: list[str]) -> bool:
         """Whether a row is blank, a comment, or the header again, as in files joined end to end."""
-        filled = [cell.strip() for cell in cells if cell.strip()]
+        filled = _filled(cells)
         if not filled or _COMMENT.match(filled[0]):
             return True
-        return list(map(heading, filled)) == [heading(c) for c in self.header or () if c.strip()]
+        return list(map(heading, filled)) == list(map(heading, _filled(self.header or [])))
+
+    def place(self, name: str) -> int | None:
+        """The position of the column with this heading, if there is one."""
+        headings = [heading(cell) for cell in self.header or ()]
+        return headings.index(name) if name in headings else None
+
+    def cell(self, line: int, cells: list[str], place: int) -> str:
+        """The text at this position in a row, which may end before it."""
+        if (text := _at(cells, place)) == UNCALCULATED:
+            raise self.error(
+                line,
+                f"the formula in column {place + 1} has no saved value; "
+                "recalculate the workbook in a spreadsheet program and save it",
+            )
+        return text
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """Where a table lies in a reading: its rows start at ``line``."""
+
+    header: list[str] | None
+    places: list[int]
+    line: int
 
 
 def heading(cell: str) -> str:
@@ -65,30 +91,25 @@ def read_table(
 ) -> Table:
     """Find the table in a file.
 
-    ``columns`` maps each column's name to a pattern for its other names. Unless ``by_name``, a
-    table whose header is absent or unknown may have just those columns, in that order, and starts
-    at the first row that starts with an item.
+    ``columns`` maps each column's name to a pattern for its other names; all but the last hold
+    items. Unless ``by_name``, a table of just those columns, in that order, needs no header, and
+    may have an unknown one if its cells show the order.
     """
     name = redact(path)
-    files, root = fsspec.url_to_fs(absolute(path))
-    if not files.isfile(root):
-        raise FileNotFoundError(f"no file at {name}")
-    if files.size(root) > MAX_BYTES:
-        raise ValueError(f"{name} is larger than the limit of {MAX_BYTES // 10**9} GB")
-    content = files.cat_file(root)
+    content = _content(name, absolute(path))
     is_workbook = content.startswith(b"PK\3\4")
-    readings = _sheets(name, content) if is_workbook else _dialects(name, content)
-    named, unnamed = [], []
-    for title, rows in readings:
-        head = list(islice((row for row in rows if "".join(row[1]).strip()), _HEAD_ROWS))
-        for index, (_, cells) in enumerate(head):
-            if places := _named_places(cells, columns):
-                named.append(Table(title, cells, places, chain(head[index + 1 :], rows)))
-                break
-        else:
-            if not by_name and (table := _unnamed(title, head, rows, len(columns), is_item)):
-                unnamed.append(table)
+    named, unnamed, problems = [], [], []
+    for title, read in _sheets(name, content) if is_workbook else _dialects(name, content):
+        try:
+            if layout := _named(_head(read), columns):
+                named.append(_table(title, read, layout, is_item))
+            elif not by_name and (layout := _unnamed(title, list(_head(read)), columns, is_item)):
+                unnamed.append(_table(title, read, layout, is_item))
+        except ValueError as problem:  # which matters only if no other reading has the table
+            problems.append(problem)
     found = named or unnamed
+    if not found and problems:
+        raise problems[0]
     if not found:
         raise ValueError(f"{name} has no table with the columns {', '.join(columns)}")
     if is_workbook and len(found) > 1:
@@ -98,38 +119,119 @@ def read_table(
     return found[0]
 
 
-def _named_places(cells: list[str], columns: Mapping[str, str]) -> list[int] | None:
-    headings = [heading(cell) for cell in cells]
-    places: list[int] = []
-    for name, others in columns.items():
-        free = [place for place in range(len(cells)) if place not in places]
-        matches = [place for place in free if headings[place] == heading(name)] or [
-            place for place in free if others and re.fullmatch(others, headings[place])
-        ]
-        if len(matches) != 1:
-            return None
-        places += matches
-    return places
+def _content(name: str, location: str) -> bytes:
+    files, root = filesystem(location)
+    with suppress(OSError), explained("fetch will try again, and say why it fails"):
+        if (files.size(root) or 0) > MAX_BYTES:
+            raise ValueError(f"{name} is larger than the limit of {MAX_BYTES // 10**9} GB")
+    try:
+        return fetch(location)
+    except FileNotFoundError, IsADirectoryError:
+        raise FileNotFoundError(f"no file at {name}") from None
 
 
-def _unnamed(
-    title: str, head: list[Row], rest: Iterator[Row], width: int, is_item: Callable[[str], bool]
-) -> Table | None:
-    header = None
-    for index, (_, cells) in enumerate(head):
-        filled = [place for place, cell in enumerate(cells) if cell.strip()]
-        first = cells[filled[0]].strip()
-        # A misspelt item starts the table too, or its row would pass for a title.
-        if len(filled) > 1 and (_FILE_OR_NUMBER.fullmatch(first) or is_item(first)):
-            places = list(range(filled[0], filled[0] + width))
-            if len(cells) <= places[-1] or filled[-1] > places[-1]:
-                return None
-            return Table(title, header, places, chain(head[index:], rest))
-        header = cells if len(filled) >= width else None
+def _head(read: Reading) -> Iterator[Row]:
+    return islice((row for row in read(lambda _: False) if _filled(row[1])), _HEAD_ROWS)
+
+
+def _table(title: str, read: Reading, layout: _Layout, is_item: Callable[[str], bool]) -> Table:
+    def is_row(cells: list[str]) -> bool:
+        return len(cells) > max(layout.places) and all(
+            is_item(cells[place]) for place in layout.places[:-1]
+        )
+
+    rows = dropwhile(lambda row: row[0] < layout.line, read(is_row))
+    return Table(title, layout.header, layout.places, rows)
+
+
+def _named(head: Iterator[Row], columns: Mapping[str, str]) -> _Layout | None:
+    for line, cells in head:
+        places: list[int] = []
+        for name, others in columns.items():
+            matches = _matches(cells, name, others, places)
+            places += matches if len(matches) == 1 else []
+        if len(places) == len(columns):
+            return _Layout(cells, places, line + 1)
     return None
 
 
-def _dialects(name: str, content: bytes) -> Iterator[tuple[str, Iterator[Row]]]:
+def _matches(cells: list[str], name: str, others: str, taken: list[int]) -> list[int]:
+    """The positions of the cells that say ``name`` or, failing that, one of the ``others``."""
+    free = {place: heading(cell) for place, cell in enumerate(cells) if place not in taken}
+    return [place for place, text in free.items() if text == heading(name)] or [
+        place for place, text in free.items() if others and re.fullmatch(others, text)
+    ]
+
+
+def _unnamed(
+    title: str, head: list[Row], columns: Mapping[str, str], is_item: Callable[[str], bool]
+) -> _Layout | None:
+    """A table that starts at the first row that starts with an item."""
+
+    def starts(cells: list[str]) -> bool:
+        first, *others = _filled(cells)
+        # A misspelt item starts the table too, or its row would pass for a title.
+        return bool(others and (_FILE_OR_NUMBER.fullmatch(first) or is_item(first)))
+
+    index = next((index for index, (_, cells) in enumerate(head) if starts(cells)), None)
+    if index is None:
+        return None
+    line, cells = head[index]
+    filled = [place for place, cell in enumerate(cells) if cell.strip()]
+    places = list(range(filled[0], filled[0] + len(columns)))
+    above = [row for row in head[:index] if _at(row[1], places[-1]).strip()]
+    if not above and _filled(cells) == [str(number) for number in range(len(columns))]:
+        above, index, line = [head[index]], index + 1, line + 1  # what pandas calls its columns
+    fits = len(cells) > places[-1] >= filled[-1]
+    if not above:
+        return _Layout(None, places, line) if fits else None
+    header_line, header = above[-1]
+    if not (fits and _shows_order(header, places, head[index:], columns, is_item)):
+        raise ValueError(
+            f"{title} has no table with the columns {', '.join(columns)}: line {header_line}, "
+            f"{','.join(header)[:200]!r}, does not say which is which. "
+            f"Give it a header with {','.join(columns)}, in the order of its columns"
+        )
+    return _Layout(header, places, line)
+
+
+def _shows_order(
+    header: list[str],
+    places: list[int],
+    rows: list[Row],
+    columns: Mapping[str, str],
+    is_item: Callable[[str], bool],
+) -> bool:
+    """Whether, under an unknown header, the items can only be in the first columns."""
+    *first, last = (_matches(header, name, others, []) for name, others in columns.items())
+    if set(last) & set(places[:-1]) or any(places[-1] in matches for matches in first):
+        return False
+    if not header[places[0]].strip():  # a data frame's index
+        return True
+    values = _filled([_at(cells, places[-1]) for _, cells in rows])
+    return 2 * sum(map(is_item, values)) < len(values)
+
+
+def _filled(cells: list[str]) -> list[str]:
+    return [cell.strip() for cell in cells if cell.strip()]
+
+
+def _at(cells: list[str], place: int) -> str:
+    return cells[place] if place < len(cells) else ""
+
+
+def _sheets(name: str, content: bytes) -> Iterator[tuple[str, Reading]]:
+    sheets = read_sheets(name, content, MAX_BYTES)
+    for title, rows in sheets.items():
+        label = f"{name} (sheet {title!r})" if len(sheets) > 1 else name
+        yield label, partial(_sheet_rows, rows)
+
+
+def _sheet_rows(rows: Callable[[], Iterator[list[str]]], _: object) -> Iterator[Row]:
+    return enumerate(rows(), start=1)
+
+
+def _dialects(name: str, content: bytes) -> Iterator[tuple[str, Reading]]:
     """The file as each separator would read it."""
     # A byte-order mark decides; without one, the first of these that fits. Nothing is guessed.
     text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
@@ -138,43 +240,31 @@ def _dialects(name: str, content: bytes) -> Iterator[tuple[str, Iterator[Row]]]:
     for separator in _SEPARATORS:
         if separator in text:
             # NumPy starts its header with "# ", which would count as a column between spaces.
-            yield name, _csv_rows(name, text.removeprefix("# " * (separator == " ")), separator)
+            body = text.removeprefix("# " * (separator == " "))
+            yield name, partial(_csv_rows, name, body, separator)
 
 
-def _csv_rows(name: str, text: str, separator: str) -> Iterator[Row]:
-    lines = (match[0] for match in re.finditer(r"[^\r\n]+(?:\r*\n|\r)?|\r?\n|\r", text))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    line = 1
+def _csv_rows(
+    name: str, text: str, separator: str, is_row: Callable[[list[str]], bool]
+) -> Iterator[Row]:
+    parse = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    reader, behind = parse(_lines(text)), _lines(text)
+    line, passed = 1, 0
     try:
         for cells in reader:
+            if reader.line_num > line:
+                # A cell may hold line breaks, but a stray quote takes in the rows below it, up to
+                # the end of the file or the next stray quote.
+                lines = list(islice(behind, line - 1 - passed, reader.line_num - passed))
+                passed = reader.line_num
+                next(parse(lines, strict=True))
+                if sum(is_row(next(parse([part.replace('"', "")]))) for part in lines) > 1:
+                    raise csv.Error(f"a quoted cell takes in the rows to line {reader.line_num}")
             yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
         raise ValueError(f"{name}, line {line}: {error}; is a quote left open?") from None
 
 
-def _sheets(name: str, content: bytes) -> list[tuple[str, Iterator[Row]]]:
-    import openpyxl
-
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-                raise ValueError(f"it unpacks to more than {MAX_BYTES // 10**9} GB")
-        with warnings.catch_warnings(action="ignore"):  # about styles that it does not know
-            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-    except Exception as error:  # zip and XML each have their own ways to fail
-        raise ValueError(f"cannot read {name} as an .xlsx workbook: {error}") from None
-    sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-    for sheet in sheets:
-        sheet.reset_dimensions()  # some writers state too few rows
-    return [
-        (
-            f"{name} (sheet {sheet.title!r})" if len(sheets) > 1 else name,
-            enumerate(map(_texts, sheet.iter_rows(values_only=True)), start=1),
-        )
-        for sheet in sheets
-    ]
-
-
-def _texts(values: Sequence[object]) -> list[str]:
-    return ["" if value is None else str(value) for value in values]
+def _lines(text: str) -> Iterator[str]:
+    return (match[0] for match in re.finditer(r"[^\r\n]+(?:\r*\n|\r)?|\r?\n|\r", text))

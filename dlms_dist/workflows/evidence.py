@@ -1,6 +1,6 @@
 """What the user knows, from pairs files and a labels file, in terms of a collection's rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,12 +72,16 @@ def read_tables(
     labels: Location | None = None,
     column: str | None = None,
     private: str | None = None,
+    earlier: Mapping[int, int] | None = None,
 ) -> Tables:
-    """Read pairs files, and a labels file's ``column`` and its ``private`` one."""
+    """Read pairs files, and a labels file's ``column`` and its ``private`` one.
+
+    ``earlier`` has each item's cluster in the result that the labels may be a correction of.
+    """
     return Tables(
         source,
         read_pairs(pairs, source.items),
-        read_labels(labels, source.items, column) if labels else None,
+        read_labels(labels, source.items, column, earlier=earlier) if labels else None,
         read_labels(labels, source.items, private) if labels and private else None,
     )
 

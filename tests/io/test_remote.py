@@ -1,0 +1,109 @@
+"""Stores on a web server of this module's own, which lists nothing and fails on demand."""
+
+import threading
+from collections import Counter
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+import zarr
+from numpy.testing import assert_array_equal
+
+from dlms_dist import open_store
+from dlms_dist.io import remote
+from dlms_dist.io.answers import read_labels
+from dlms_dist.io.arrays import ARRAY, KIND, has_group
+from dlms_dist.io.items import RowNumbers
+from tests.cases import stored
+
+X = np.random.default_rng(0).integers(1, 255, (40, 6), np.uint8)
+
+
+class Handler(SimpleHTTPRequestHandler):
+    def do_GET(self):
+        self.server.asked[self.path] += 1
+        failure = self.server.failure(self.path, self.server.asked[self.path])
+        if failure == "cut short":
+            self.send_response(200)
+            self.send_header("Content-Length", "100")
+            self.end_headers()
+        elif failure is None:
+            super().do_GET()
+        elif failure != "dropped":
+            self.send_error(failure)
+
+    def send_error(self, code, *rest):
+        super().send_error(self.server.absent if code == 404 else code)
+
+    def list_directory(self, path):
+        self.send_error(404)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.setattr(remote, "PAUSES", (0, 0, 0))
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
+        server.asked, server.failure, server.absent = Counter(), lambda path, count: None, 404
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize("failure", [500, 503, 429, "dropped", "cut short"])
+@pytest.mark.parametrize("options", [{}, {"zarr_format": 2}, {"shards": (20, 6)}])
+def test_failed_requests_are_tried_again(server, tmp_path, failure, options):
+    stored(X, (5, 6), tmp_path / "x", **options)
+    server.failure = lambda path, count: failure if count % 3 else None
+    assert_array_equal(open_store(f"{server.url}/x")[3:33], X[3:33])
+
+
+def test_a_table_is_tried_again_too(server, tmp_path):
+    (tmp_path / "labels.csv").write_text("item,label\n3,cat\n")
+    server.failure = lambda path, count: 503 if count < 4 else None
+    assert read_labels(f"{server.url}/labels.csv", RowNumbers(5)) == {3: "cat"}
+    with pytest.raises(FileNotFoundError, match="no file at"):
+        read_labels(f"{server.url}/typo.csv", RowNumbers(5))
+
+
+def test_an_open_array_is_tried_again_too(server, tmp_path):
+    stored(X, (5, 6), tmp_path / "x")
+    array = zarr.open_array(f"{server.url}/x", mode="r")
+    server.failure = lambda path, count: 503 if count == 1 else None
+    assert_array_equal(open_store(array)[:], X)
+
+
+@pytest.mark.parametrize("absent", ["error", "fill"])
+@pytest.mark.parametrize(("status", "tries"), [(503, 4), (403, 1), (401, 1)])
+def test_a_chunk_that_never_comes_is_named_and_not_filled(server, tmp_path, absent, status, tries):
+    stored(X, (5, 6), tmp_path / "x")
+    server.failure = lambda path, count: status if path == "/x/c/2/0" else None
+    with pytest.raises(OSError, match=f"/x: c/2/0 .*{status}"):
+        open_store(f"{server.url}/x", absent=absent)[:]
+    assert server.asked["/x/c/2/0"] == tries
+
+
+@pytest.mark.parametrize("absent", [404, 403])
+def test_stores_open_without_listings(server, tmp_path, absent):
+    server.absent = absent
+    zarr.create_group(tmp_path / "ours", attributes={KIND: "codes"})
+    for name in ("ours", "theirs"):
+        stored(X, (5, 6), tmp_path / name, name=ARRAY)
+    stored(X, (5, 6), tmp_path / "old", zarr_format=2)
+    for name in ("ours", "theirs/data", "old"):
+        assert_array_equal(open_store(f"{server.url}/{name}")[:], X)
+    assert [has_group(f"{server.url}/{name}") for name in ("ours", "typo")] == [True, False]
+    with pytest.raises((OSError, ValueError), match=r"group .*list.*add the name of one"):
+        open_store(f"{server.url}/theirs")
+    with pytest.raises(OSError, match="no Zarr store" if absent == 404 else "absent or forbidden"):
+        open_store(f"{server.url}/typo")
+
+
+def test_a_failing_server_is_not_taken_for_an_empty_one(server):
+    server.failure = lambda path, count: 503
+    with pytest.raises(OSError, match="503"):
+        has_group(f"{server.url}/x")
