@@ -16,22 +16,65 @@ from dlms_dist.blocks.plan import Plan
 from dlms_dist.blocks.runners import serial_blas
 from dlms_dist.blocks.sources import Data, as_data, is_stored
 from dlms_dist.deployment.check import check_workers
+from dlms_dist.estimators import frames
 from dlms_dist.io.arrays import ZarrSource
 from dlms_dist.io.catalogue import PREPROCESSING
 from dlms_dist.io.locations import Location
 from dlms_dist.solvers.common.descent import Checkpoint
+from dlms_dist.solvers.common.pairs import Pairs, check_pairs
+lazy from dlms_dist.estimators import persistence
 
 
 def take_in(X: Any, plan: Plan | None = None) -> Data:
     """Users' ``X`` as blocks, on workers that have been checked."""
     if isinstance(X, Data):
         return X
-    if not (is_stored(X) or isinstance(X, np.memmap | np.ma.MaskedArray)):
-        # The blocks look for NaN and masked values as they are read, and name the row.
-        X = check_array(X, allow_nd=True, ensure_all_finite=False, input_name="X")
-    data = as_data(X, plan=plan)
+    data = as_data(_as_array(X), plan=plan)
     check_workers(data.runner, data.source)
     return data
+
+
+def _as_array(X: Any) -> Any:
+    if is_stored(X) or isinstance(X, np.memmap | np.ma.MaskedArray):
+        return X
+    # The blocks look for NaN and masked values as they are read, and name the row.
+    return check_array(X, allow_nd=True, ensure_all_finite=False, input_name="X")
+
+
+def pairs_for(X: Any, data: Data, must_link: Any, cannot_link: Any) -> Pairs:
+    """Users' pairs of the rows of ``X``, which was taken in as ``data``."""
+    index = frames.row_index(X)
+    if index is None or index.dtype.kind not in "iuf" or (index == np.arange(len(index))).all():
+        return check_pairs(must_link, cannot_link, data.n_rows)
+    if len(pairs := check_pairs(must_link, cannot_link, 2**31)):
+        raise ValueError(
+            f"X's index starts {index[:3].tolist()} and is not 0 to {len(index) - 1} in order, so "
+            "the pairs could name its labels or its positions. For positions, pass "
+            "X.reset_index(drop=True); for labels, first convert them with X.index.get_indexer"
+        )
+    return pairs
+
+
+def require_aligned(X: Any, **labels: Any) -> None:
+    """Refuse labels that have X's index in another order, since they are taken by position."""
+    ours = frames.row_index(X)
+    for name, values in labels.items():
+        theirs = frames.row_index(values)
+        if ours is None or theirs is None or ours.equals(theirs):
+            continue
+        if len(ours) == len(theirs) and ours.isin(theirs).all():
+            raise ValueError(
+                f"{name} has X's index in another order. Pass {name}.loc[X.index] to match rows "
+                f"by index, or {name}.to_numpy() to match them by position"
+            )
+
+
+def _require_channels_last(shape: tuple[int, ...]) -> None:
+    if len(shape) == 3 and shape[2] > 4 and (shape[0] <= 4 or shape[0] < shape[1] == shape[2]):
+        raise ValueError(
+            f"X's items have shape {shape}, which looks like channels first, but images must be "
+            "(n, h, w, c), with channels last. Use np.moveaxis(X, 1, -1), or flatten X to (n, d)"
+        )
 
 
 def give_back(data: Data, blocks: Blocks, name: str, width: int | None, dtype: Any) -> Any:
@@ -107,10 +150,8 @@ class Estimator(BaseEstimator):
         It appears whole or not at all. An earlier model at ``path`` is replaced, and anything
         else there is refused.
         """
-        from dlms_dist.estimators.persistence import save
-
         check_is_fitted(self)
-        save(self, path)
+        persistence.save(self, path)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -123,9 +164,13 @@ class Estimator(BaseEstimator):
     def _fitting(self, X: Any, checkpoint: Checkpoint | None = None) -> Iterator[Data]:
         """The data for a fit. If the fit fails, the estimator is left as it was."""
         before = dict(vars(self))
-        data = take_in(X, checkpoint.plan if checkpoint else None)
+        rows = _as_array(X)
+        data = take_in(rows, checkpoint.plan if checkpoint else None)
+        _require_channels_last(data.item_shape)
         try:
             validate_data(self, X, skip_check_array=True, ensure_2d=False)  # column names
+            if hasattr(X, "columns"):
+                frames.refuse_ids(rows, getattr(self, "feature_names_in_", range(data.width)))
             self.n_features_in_ = data.width
             self.item_shape_ = data.item_shape
             self._note_preprocessing(None if isinstance(X, Data) else data.source)
