@@ -9,11 +9,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from dlms_dist.blocks.matrix import Blocks
 from dlms_dist.blocks.sources import Data
-from dlms_dist.estimators.base import check_projection, choice, number, size, whole_number
+from dlms_dist.estimators.base import (
+    check_projection,
+    choice,
+    number,
+    pairs_for,
+    require_aligned,
+    size,
+    whole_number,
+)
 from dlms_dist.estimators.labels import number_labels
 from dlms_dist.estimators.projection import Embedding
 from dlms_dist.solvers.common.centred import Centred, project_rows
-from dlms_dist.solvers.common.pairs import check_pairs
 from dlms_dist.solvers.discriminant.components import NO_SIGNAL, Problem, discriminants
 from dlms_dist.solvers.discriminant.features import MAX_LANDMARKS, choose_landmarks, features
 
@@ -45,8 +52,9 @@ class Discriminant(Embedding):
         With ``y``, it is the projection's separability over the most that so many classes can
         have. With pairs alone, it is the chance that a must-link is shorter than a cannot-link.
         """
+        require_aligned(X, y=y)
         data = self._new_data(X)
-        pairs = check_pairs(must_link, cannot_link, data.n_rows)
+        pairs = pairs_for(X, data, must_link, cannot_link)
         if y is None and len(pairs):
             return self._pair_score(data, pairs)
         rows = self._project(data).persist("project")
@@ -65,6 +73,7 @@ class Discriminant(Embedding):
         return project_rows(features(data, self.kernel_), self.feature_mean_, self.components_.T)
 
     def _fit(self, X: Any, y: Any, private: Any = None) -> Self:
+        require_aligned(X, y=y, private=private)
         with self._fitting(X) as data:
             classes, labels = number_labels(y, "y", data.n_rows)
             if private is not None:

@@ -16,13 +16,14 @@ from dlms_dist.estimators.base import (
     check_projection,
     give_back,
     number,
+    pairs_for,
     size,
     whole_number,
 )
 from dlms_dist.kernels import dense
 from dlms_dist.solvers.common.centred import project_rows
 from dlms_dist.solvers.common.descent import Checkpoint, descend
-from dlms_dist.solvers.common.pairs import Differences, Pairs, check_pairs
+from dlms_dist.solvers.common.pairs import Differences, Pairs
 from dlms_dist.solvers.dlms.joint import Settings, Solver, State
 from dlms_dist.solvers.dlms.objective import Objective
 
@@ -83,7 +84,7 @@ class Projection(Embedding):
         """
         checkpoint = None if self.checkpoint is None else Checkpoint(self.checkpoint)
         with self._fitting(X, checkpoint) as data:
-            self._solve(data, check_pairs(must_link, cannot_link, data.n_rows), checkpoint)
+            self._solve(data, pairs_for(X, data, must_link, cannot_link), checkpoint)
         return self
 
     def inverse_transform(self, Z: Any) -> Any:
@@ -101,7 +102,7 @@ class Projection(Embedding):
         of X's square about ``mean_`` that the model reproduces.
         """
         data = self._new_data(X)
-        pairs = check_pairs(must_link, cannot_link, data.n_rows)
+        pairs = pairs_for(X, data, must_link, cannot_link)
         if not len(pairs):
             shift = self.mean_.astype(data.float_type)
             basis = np.ascontiguousarray(self.components_.T, shift.dtype)

@@ -39,14 +39,6 @@ def zarr_store(location: str, *, read_only: bool = True) -> Store:
     return LocalStore(location, read_only=read_only)
 
 
-def has_group(location: str) -> bool:
-    """Whether a Zarr v3 group is at an absolute path or URL. Nothing is listed."""
-    with explained(f"cannot read {location}"), suppress(FileNotFoundError, NotADirectoryError):
-        zarr.open_group(zarr_store(location), mode="r", zarr_format=3)
-        return True
-    return False
-
-
 @contextmanager
 def _finding(store: Store, name: str, kind: str) -> Iterator[None]:
     """Explain a failure to open a Zarr array or store."""

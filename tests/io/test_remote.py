@@ -13,8 +13,9 @@ from numpy.testing import assert_array_equal
 from dlms_dist import open_store
 from dlms_dist.io import remote
 from dlms_dist.io.answers import read_labels
-from dlms_dist.io.arrays import ARRAY, KIND, has_group
+from dlms_dist.io.arrays import ARRAY, KIND
 from dlms_dist.io.items import RowNumbers
+from dlms_dist.io.records import has_record, read_record, write_record
 from tests.cases import stored
 
 X = np.random.default_rng(0).integers(1, 255, (40, 6), np.uint8)
@@ -96,7 +97,9 @@ def test_stores_open_without_listings(server, tmp_path, absent):
     stored(X, (5, 6), tmp_path / "old", zarr_format=2)
     for name in ("ours", "theirs/data", "old"):
         assert_array_equal(open_store(f"{server.url}/{name}")[:], X)
-    assert [has_group(f"{server.url}/{name}") for name in ("ours", "typo")] == [True, False]
+    write_record(tmp_path / "model", "model", {"rows": X})
+    assert_array_equal(read_record(f"{server.url}/model", "model")["rows"], X)
+    assert not has_record(f"{server.url}/typo")
     with pytest.raises((OSError, ValueError), match=r"group .*list.*add the name of one"):
         open_store(f"{server.url}/theirs")
     with pytest.raises(OSError, match="no Zarr store" if absent == 404 else "absent or forbidden"):
@@ -106,4 +109,4 @@ def test_stores_open_without_listings(server, tmp_path, absent):
 def test_a_failing_server_is_not_taken_for_an_empty_one(server):
     server.failure = lambda path, count: 503
     with pytest.raises(OSError, match="503"):
-        has_group(f"{server.url}/x")
+        has_record(f"{server.url}/x")
