@@ -12,7 +12,7 @@ from dlms_dist.workflows.ingest import ingest_listing
 def ingest(args: Namespace) -> None:
     """From a folder of images to a store."""
     started, store = time.monotonic(), absolute(args.store)
-    asked, listing = asked_preprocessing(args), list_folder(args.folder)
+    asked, listing = asked_preprocessing(args), list_folder(args.folder, args.exclude)
     with running(args, listing.n_bytes):
         catalogue = ingest_listing(listing, store, asked, overwrite=args.overwrite)
     for name, reason in catalogue.skipped.items():

@@ -1,15 +1,17 @@
 """What a store knows beside its array: each row's file, and how the rows were made."""
 
 import hashlib
+import math
 import os
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from dlms_dist.io.records import read_record, write_record
-from dlms_dist.io.stores import exists
+from dlms_dist.io.records import has_record, read_record, write_record
+lazy from dlms_dist.io.images.samples import KINDS
 
 #: Attribute of an ingested array: its ``Preprocessing``, as a dict.
 PREPROCESSING = "dlms_preprocessing"
@@ -23,17 +25,24 @@ class Preprocessing:
     """How a file becomes a row. Ingest settles what is None, apart from ``features``.
 
     ``size`` is (height, width). ``revision`` tells the weights of the pretrained model
-    ``features``: its commit, or a digest of its folder.
+    ``features``: its commit, or a digest of its folder. ``scale`` gives the values that are black
+    and white, for each kind of deep image that there was. It is None in what version 0.1 stored.
     """
 
     size: tuple[int, int] | None = None
     colour: bool | None = None
     features: str | None = None
     revision: str | None = None
+    scale: dict[str, tuple[float, float]] | None = None
 
     @classmethod
     def of(
-        cls, size: Any = None, colour: Any = None, features: Any = None, revision: Any = None
+        cls,
+        size: Any = None,
+        colour: Any = None,
+        features: Any = None,
+        revision: Any = None,
+        scale: Any = None,
     ) -> Preprocessing:
         """From users' options, or from a stored dict's items."""
         if size is not None:
@@ -52,7 +61,7 @@ class Preprocessing:
             features = os.fspath(features)
             if os.path.isdir(path):
                 features, revision = os.path.abspath(path), revision or digest_model(path)
-        return cls(size, colour, features, revision)
+        return cls(size, colour, features, revision, None if scale is None else _checked(scale))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -62,7 +71,32 @@ class Preprocessing:
 
     def __str__(self) -> str:
         pixels = f"{self.shape[0]} x {self.shape[1]} {'colour' if self.colour else 'grey'} pixels"
+        ranges = [f"{kind}s from {a:g} to {b:g}" for kind, (a, b) in (self.scale or {}).items()]
+        pixels += f" ({', '.join(ranges)})" if ranges else ""
         return f"{self.features} features of {pixels}" if self.features else pixels
+
+    def require_alike(self, theirs: Preprocessing, store: str) -> None:
+        """Refuse a ``store`` whose rows were not made as this model's were."""
+        ours = self.scale or {}
+        if replace(theirs, scale=self.scale) != self:
+            step = "give the folder of images in its place"
+        elif ours and (theirs.scale is None or ours | theirs.scale != theirs.scale | ours):
+            step = 'give the folder, or ingest it with scale=model.preprocessing_["scale"]'
+        else:
+            return
+        fitted = "those of other weights" if str(self) == str(theirs) else self
+        raise ValueError(f"{store} holds {theirs}, but the model was fitted on {fitted}; {step}")
+
+
+def _checked(scale: Any) -> dict[str, tuple[float, float]]:
+    with suppress(TypeError, ValueError):
+        ranges = {kind: (float(a), float(b)) for kind, (a, b) in sorted(dict(scale).items())}
+        if ranges.keys() <= set(KINDS) and all(0 < b - a < math.inf for a, b in ranges.values()):
+            return ranges
+    raise ValueError(
+        f"scale must give a black and a greater white for {' or '.join(map(repr, KINDS))}, "
+        f"such as {{'integer': (0, 4095)}}, got {scale!r}"
+    )
 
 
 def digest_model(folder: str) -> str:
@@ -80,8 +114,8 @@ class Catalogue:
     """Row ``i`` came from the file ``items[i]``, a path relative to ``folder``.
 
     ``skipped`` gives the reason for each file that has no row. A row's key changes whenever its
-    file does, and ``fingerprint`` whenever any file does. ``asked`` is what ``preprocessing`` was
-    settled from. A store of codes has neither.
+    file does, its digest only with the file's content, and ``fingerprint`` whenever any file does.
+    ``asked`` is what ``preprocessing`` was settled from. A store of codes has none of these.
     """
 
     folder: str
@@ -91,6 +125,7 @@ class Catalogue:
     asked: Preprocessing | None = None
     keys: np.ndarray | None = None
     fingerprint: str = ""
+    digests: np.ndarray | None = None
 
     def __repr__(self) -> str:
         return (
@@ -102,16 +137,22 @@ class Catalogue:
         """Whether an ingest of those files with those options would give these rows."""
         return self.fingerprint == fingerprint and asked in (self.asked, self.preprocessing)
 
+    @property
+    def outdated(self) -> bool:
+        """Whether its files were decoded by rules that have changed, so that rows must not mix."""
+        return self.preprocessing is not None and self.preprocessing.scale is None
+
 
 def write_catalogue(store: str, catalogue: Catalogue, name: str = "index") -> None:
     """Store a catalogue as a subgroup, which leaves the store with one array for readers."""
     recipes = {"preprocessing": catalogue.preprocessing, "asked": catalogue.asked}
     content: dict[str, Any] = {
-        "folder": _pack([catalogue.folder]),
-        "items": _pack(catalogue.items),
-        "skipped": _pack(list(catalogue.skipped)),
-        "reasons": _pack(list(catalogue.skipped.values())),
+        "folder": pack([catalogue.folder]),
+        "items": pack(catalogue.items),
+        "skipped": pack(list(catalogue.skipped)),
+        "reasons": pack(list(catalogue.skipped.values())),
         "keys": catalogue.keys,
+        "digests": catalogue.digests,
         "fingerprint": catalogue.fingerprint,
     }
     content |= {key: recipe and asdict(recipe) for key, recipe in recipes.items()}
@@ -120,24 +161,26 @@ def write_catalogue(store: str, catalogue: Catalogue, name: str = "index") -> No
 
 def read_catalogue(store: str, name: str = "index") -> Catalogue | None:
     """The catalogue of the store at a path or URL, if it has one."""
-    if not exists(f"{store}/{name}/zarr.json"):
+    if not has_record(f"{store}/{name}"):
         return None
     content = read_record(f"{store}/{name}", _KIND)
     return Catalogue(
-        folder=_unpack(content["folder"])[0],
-        items=_unpack(content["items"]),
-        skipped=dict(zip(_unpack(content["skipped"]), _unpack(content["reasons"]), strict=True)),
+        folder=unpack(content["folder"])[0],
+        items=unpack(content["items"]),
+        skipped=dict(zip(unpack(content["skipped"]), unpack(content["reasons"]), strict=True)),
         preprocessing=content["preprocessing"] and Preprocessing.of(**content["preprocessing"]),
         asked=content["asked"] and Preprocessing.of(**content["asked"]),
         keys=content["keys"],
         fingerprint=content["fingerprint"],
+        digests=content.get("digests"),
     )
 
 
-def _pack(texts: list[str]) -> np.ndarray:
+def pack(texts: list[str]) -> np.ndarray:
     """UTF-8, each text ended by the one character that no file name holds."""
     return np.frombuffer("\0".join([*texts, ""]).encode(errors="surrogateescape"), np.uint8)
 
 
-def _unpack(packed: np.ndarray) -> list[str]:
+def unpack(packed: np.ndarray) -> list[str]:
+    """The texts that ``pack`` was given."""
     return packed.tobytes().decode(errors="surrogateescape").split("\0")[:-1]

@@ -4,23 +4,22 @@ Rows are ordered by a digest of each file's content, so that names play no part 
 The plan is stored first, and each chunk leaves a receipt, so that a killed job resumes.
 """
 
+import hashlib
 import json
 import math
 import os
-from dataclasses import asdict, replace
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
 
-import fsspec
 import numpy as np
-from zarr.core.buffer import default_buffer_prototype
-from zarr.core.sync import sync
 
 from dlms_dist.blocks.matrix import each
 from dlms_dist.blocks.runners import Runner, Workers, active_runner
 from dlms_dist.deployment.check import check_workers
-from dlms_dist.io import stores
-from dlms_dist.io.arrays import ZarrSource, open_store, zarr_store
+from dlms_dist.io import files, stores
+from dlms_dist.io.arrays import ZarrSource, open_store
 from dlms_dist.io.catalogue import (
     PREPROCESSING,
     Catalogue,
@@ -29,18 +28,21 @@ from dlms_dist.io.catalogue import (
     write_catalogue,
 )
 from dlms_dist.io.folders import Listing, list_folder
-from dlms_dist.io.images import Header, UnusableImageError, read_header, read_pixels
+from dlms_dist.io.images import UnusableImageError, read_pixels
 from dlms_dist.io.locations import Location, absolute, redact
 from dlms_dist.workflows import pretrained
+from dlms_dist.workflows.survey import require_images, survey
 
 KIND = "images"
-#: Four times what the patch features use, and enough for a thumbnail.
-DEFAULT_PIXELS = 64 * 64
 
 _PLAN = "plan"
+_RECEIPTS = f"{_PLAN}/receipts"
+#: Attribute of the array: a digest of the plan that it was begun for.
+_PLAN_MARK = "dlms_plan"
 #: A task's share of the files, or of a network's work: some seconds, which is all a kill can lose.
 _TASK_FILE_BYTES = 1 << 28
 _TASK_EMBEDDINGS = 256
+_TASK_CHUNKS = 4
 
 
 def ingest(
@@ -50,6 +52,8 @@ def ingest(
     size: int | tuple[int, int] | None = None,
     colour: bool | None = None,
     features: Location | None = None,
+    scale: Mapping[str, tuple[float, float]] | None = None,
+    exclude: str | Iterable[str] = (),
     overwrite: bool = False,
 ) -> Catalogue:
     """Decode every image under ``folder`` into a store that any estimator reads by its path.
@@ -68,6 +72,12 @@ def ingest(
         By default, colour if at least one file in twenty is.
     features : str or path, optional
         A Hugging Face model, by name or folder, whose embeddings are stored in place of pixels.
+    scale : dict, optional
+        The values that are black and white in images of more than 8 bits, such as
+        ``{"integer": (0, 4095), "float": (0, 1)}``. By default they are measured on the collection.
+        For a store that a fitted model is to read, give its ``preprocessing_["scale"]``.
+    exclude : str or list of str
+        Shell patterns for the names, or the relative paths, of files and folders to leave out.
     overwrite : bool
         Replace a store made from other files or with other options.
 
@@ -77,8 +87,8 @@ def ingest(
         ``items[i]`` is the path of row ``i`` relative to ``folder``, and ``skipped`` gives the
         reason for each file that has no row.
     """
-    asked = Preprocessing.of(size, colour, features)
-    return ingest_listing(list_folder(folder), absolute(store), asked, overwrite=overwrite)
+    asked = Preprocessing.of(size, colour, features, scale=scale)
+    return ingest_listing(list_folder(folder, exclude), absolute(store), asked, overwrite=overwrite)
 
 
 def ingest_listing(
@@ -90,42 +100,66 @@ def ingest_listing(
     donor: str | None = None,
 ) -> Catalogue:
     """``ingest``. The rows of unchanged files are copied from ``donor``, an earlier store."""
-    if catalogue := up_to_date(store, listing, asked):
-        stores.remove(f"{store}/{_PLAN}")
+    if catalogue := up_to_date(store, listing, asked, or_outdated=not overwrite):
         return catalogue
-    if stores.store_state(store, KIND) == "whole":
-        if not overwrite:
-            raise FileExistsError(
-                f"{redact(store)} holds other images, or was made with other options; "
-                "pass --overwrite (overwrite=True) to replace it"
-            )
-        donor = donor or store
     runner = active_runner()
-    with stores.replacing(store, KIND, resumable=True) as draft:
-        plan = read_catalogue(draft, _PLAN)
-        if not (plan and plan.serves(listing.fingerprint, asked)):
-            plan = _begin(listing, draft, asked, runner)
-        catalogue = read_catalogue(draft)
+    with stores.replacing(store, KIND, resumable=True, overwrite=overwrite) as draft:
+        plan = _unfinished(draft, listing, asked) or _begin(listing, draft, asked, runner)
+        catalogue = _readable(draft)
         if catalogue is None:
-            failures = _decode(plan, draft, None if donor == draft else donor, runner)
+            failures = _decode(plan, draft, donor or store, runner)
             catalogue = _close_gaps(plan, failures, draft, runner)
             write_catalogue(draft, catalogue)
         stores.finish_store(draft, len(catalogue.items))
-        stores.remove(f"{draft}/{_PLAN}")
+        files.remove(f"{draft}/{_PLAN}")
     return catalogue
 
 
-def up_to_date(store: str, listing: Listing, asked: Preprocessing) -> Catalogue | None:
-    """The catalogue of ``store``, if that is a whole ingest of these files with these options."""
-    catalogue = read_catalogue(store) if stores.store_state(store, KIND) == "whole" else None
-    return catalogue if catalogue and catalogue.serves(listing.fingerprint, asked) else None
+def up_to_date(
+    store: str, listing: Listing, asked: Preprocessing, *, or_outdated: bool = False
+) -> Catalogue | None:
+    """The catalogue of ``store``, if that is a sound ingest of these files with these options."""
+    catalogue = _finished(store)
+    if not (catalogue and catalogue.serves(listing.fingerprint, asked)):
+        return None
+    if catalogue.outdated and not or_outdated:
+        return None
+    source, n = open_store(store), len(catalogue.items)
+    step = source.open().chunks[0] * _TASK_CHUNKS
+    spans = [range(first, min(first + step, n)) for first in range(0, n, step)]
+    sound = each("check-store", partial(_is_sound, source), spans, active_runner())
+    return catalogue if all(sound) else None
+
+
+def _is_sound(source: ZarrSource, rows: range) -> bool:
+    with suppress(OSError, ValueError):
+        source[rows.start : rows.stop]
+        return True
+    return False
+
+
+def _readable(store: str, name: str = "index") -> Catalogue | None:
+    """A catalogue that is damaged counts as none, since the files can give another."""
+    with suppress(OSError, ValueError):
+        return read_catalogue(store, name)
+    return None
+
+
+def _finished(store: str) -> Catalogue | None:
+    return _readable(store) if stores.store_state(store, KIND) == "whole" else None
+
+
+def _unfinished(store: str, listing: Listing, asked: Preprocessing) -> Catalogue | None:
+    """The plan of a killed job that this one may go on with."""
+    plan = _readable(store, _PLAN)
+    return plan if plan and plan.serves(listing.fingerprint, asked) and not plan.outdated else None
 
 
 def require_shared(runner: Runner, folder: str, sample: str) -> None:
     """Name the workers that cannot see a file in ``folder``: they would take all for missing."""
     if isinstance(runner, Workers):
         check_workers(runner)
-        seen = runner.client.run(stores.exists, f"{folder}/{sample}", on_error="return")
+        seen = runner.client.run(files.exists, f"{folder}/{sample}", on_error="return")
         if blind := sorted(worker for worker, found in seen.items() if found is not True):
             raise OSError(
                 f"{len(blind)} worker(s) cannot see {redact(folder)}: {', '.join(blind)}; "
@@ -134,77 +168,41 @@ def require_shared(runner: Runner, folder: str, sample: str) -> None:
 
 
 def _begin(listing: Listing, store: str, asked: Preprocessing, runner: Runner) -> Catalogue:
-    """Read every header, settle the preprocessing and the order, and start the store."""
-    names, skipped = listing.names, dict(listing.skipped)
-    _require_images(listing.folder, len(names), skipped)
-    require_shared(runner, listing.folder, names[0])
-    recipe = pretrained.settle(asked) if asked.features else asked
-    step = min(2000, math.ceil(len(names) / 16))
-    batches = [names[first : first + step] for first in range(0, len(names), step)]
-    surveys = each("read-headers", partial(_survey, listing.folder), batches, runner)
-    for _, reasons in surveys:
-        skipped |= reasons
-    digests, heights, widths, colours = np.concatenate([table for table, _ in surveys]).T
-    order = np.argsort(digests, kind="stable")[np.count_nonzero(heights == 0) :]
-    _require_images(listing.folder, len(order), skipped)
-
-    if recipe.size is None:
-        height, width = np.median(heights[order]), np.median(widths[order])
-        scale = min(1, math.sqrt(DEFAULT_PIXELS / (height * width)))
-        sides = np.clip(np.round([height * scale, width * scale]), 1, 1024).astype(int).tolist()
-        recipe = replace(recipe, size=tuple(sides))
-    if recipe.colour is None:
-        recipe = replace(recipe, colour=bool(colours[order].mean() >= 0.05))
-
-    n = len(order)
-    rows = min(math.ceil(n / 16), _TASK_FILE_BYTES * len(names) // listing.n_bytes)
+    """Make the plan, and start the store."""
+    require_images(listing.folder, len(listing.names), listing.skipped)
+    require_shared(runner, listing.folder, listing.names[0])
+    plan = survey(listing, asked, runner)
+    n, recipe = len(plan.items), plan.preprocessing
+    assert recipe is not None
+    rows = min(math.ceil(n / 16), _TASK_FILE_BYTES * len(listing.names) // listing.n_bytes)
     if recipe.features:
         shape, dtype = each("load-model", pretrained.count_features, [recipe], runner), "float32"
         rows = min(rows, _TASK_EMBEDDINGS)
     else:
         shape, dtype = list(recipe.shape), "uint8"
     rows = min(rows, stores.CHUNK_BYTES // (math.prod(shape) * np.dtype(dtype).itemsize))
-    plan = Catalogue(
-        folder=listing.folder,
-        items=[names[index] for index in order],
-        skipped=skipped,
-        preprocessing=recipe,
-        asked=asked,
-        keys=(listing.stamps ^ digests)[order],
-        fingerprint=listing.fingerprint,
-    )
-    stores.remove(f"{store}/{_PLAN}/zarr.json")  # no old plan may outlive its chunks
-    attributes = {PREPROCESSING: asdict(recipe)}
+    files.remove(f"{store}/{_PLAN}/zarr.json")  # no old plan may outlive its chunks
+    attributes = {PREPROCESSING: asdict(recipe), _PLAN_MARK: _mark(plan)}
     stores.begin_store(store, KIND, (n, *shape), dtype, max(1, rows), attributes)
     write_catalogue(store, plan, _PLAN)
     return plan
 
 
-def _require_images(folder: str, count: int, skipped: dict[str, str]) -> None:
-    if not count:
-        examples = "".join(f"; {name!r}: {why}" for name, why in list(skipped.items())[:3])
-        raise ValueError(f"no usable images in {folder}{examples}")
+def _mark(plan: Catalogue) -> str:
+    recipe = plan.preprocessing and asdict(plan.preprocessing)
+    return hashlib.sha256(
+        json.dumps([plan.fingerprint, recipe], sort_keys=True).encode()
+    ).hexdigest()
 
 
-def _survey(folder: str, names: list[str]) -> tuple[np.ndarray, dict[str, str]]:
-    headers, reasons = [], {}
-    for name in names:
-        try:
-            headers.append(read_header(os.path.join(folder, name)))
-        except UnusableImageError as error:
-            headers.append(Header(-1, 0, 0, False))  # sorts before every real digest
-            reasons[name] = str(error)
-    return np.array(headers, np.int64), reasons
-
-
-def _decode(plan: Catalogue, store: str, donor: str | None, runner: Runner) -> dict[int, str]:
+def _decode(plan: Catalogue, store: str, donor: str, runner: Runner) -> dict[int, str]:
     """Write each chunk that has no receipt. Returns the reason for each row that failed."""
     require_shared(runner, store, "zarr.json")
     require_shared(runner, plan.folder, plan.items[0])
-    files, root = fsspec.url_to_fs(f"{store}/{_PLAN}/receipts")
-    files.invalidate_cache()
-    paths = [path for path in files.find(root) if path.endswith(".json")]
-    receipts = [json.loads(files.cat_file(path)) for path in paths]
+    receipts = []
+    for name in files.names(f"{store}/{_RECEIPTS}"):
+        with suppress(ValueError):  # a kill cut it short
+            receipts.append(json.loads(files.read_bytes(f"{store}/{_RECEIPTS}/{name}")))
     done = {first for first, _ in receipts}
     source, known = _known_rows(plan, donor)
     step = stores.writable(store).chunks[0]
@@ -213,64 +211,82 @@ def _decode(plan: Catalogue, store: str, donor: str | None, runner: Runner) -> d
         for first in range(0, len(plan.items), step)
         if first not in done
     ]
-    write = partial(_write_chunk, plan.folder, store, plan.preprocessing, source)
-    receipts += each("decode-images", write, chunks, runner)
+    assert plan.preprocessing is not None
+    room = runner.process_memory
+    writer = _Writer(plan.folder, store, _mark(plan), plan.preprocessing, source, room)
+    receipts += each("decode-images", writer.write, chunks, runner)
     return {row: reason for _, failures in receipts for row, reason in failures}
 
 
-def _known_rows(plan: Catalogue, donor: str | None) -> tuple[ZarrSource | None, np.ndarray]:
+def _known_rows(plan: Catalogue, donor: str) -> tuple[ZarrSource | None, np.ndarray]:
     """The donor's array, and its row for each of the plan's, or -1."""
-    earlier = donor and stores.store_state(donor, KIND) == "whole" and read_catalogue(donor)
-    if not (donor and earlier and earlier.preprocessing == plan.preprocessing):
+    earlier = _finished(donor)
+    if not (earlier and earlier.preprocessing == plan.preprocessing):
         return None, np.full(len(plan.items), -1)
     assert earlier.keys is not None and plan.keys is not None
     rows = {key: row for row, key in enumerate(earlier.keys.tolist())}
     return open_store(donor), np.array([rows.get(key, -1) for key in plan.keys.tolist()])
 
 
-def _write_chunk(
-    folder: str,
-    store: str,
-    recipe: Any,
-    donor: ZarrSource | None,
-    chunk: tuple[int, list[str], np.ndarray],
-) -> tuple[int, list[tuple[int, str]]]:
-    first, names, known = chunk
-    array = stores.writable(store)
-    rows = np.zeros((len(names), *array.shape[1:]), array.dtype)
-    if donor and (known >= 0).any():
-        rows[known >= 0] = donor[known[known >= 0]]
-    failures = []
-    fresh = np.flatnonzero(known < 0)
-    for start in range(0, len(fresh), pretrained.BATCH):
-        batch = fresh[start : start + pretrained.BATCH]
-        pixels = np.zeros((len(batch), *recipe.shape), np.uint8)
-        for slot, place in enumerate(batch.tolist()):
-            try:
-                pixels[slot] = read_pixels(os.path.join(folder, names[place]), recipe.shape)
-            except UnusableImageError as error:
-                failures.append((first + place, str(error)))
-        rows[batch] = pretrained.embed(pixels, recipe) if recipe.features else pixels
-    array[first : first + len(rows)] = rows
-    receipt = default_buffer_prototype().buffer.from_bytes(json.dumps((first, failures)).encode())
-    sync(zarr_store(store, read_only=False).set(f"{_PLAN}/receipts/{first}.json", receipt))
-    return first, failures
+@dataclass(frozen=True)
+class _Writer:
+    """Writes chunks of ``store``. The images that one process decodes at once fit in ``room``."""
+
+    folder: str
+    store: str
+    mark: str
+    recipe: Preprocessing
+    donor: ZarrSource | None
+    room: int
+
+    def write(self, chunk: tuple[int, list[str], np.ndarray]) -> tuple[int, list[tuple[int, str]]]:
+        """From a chunk's first row, files and rows of the donor, to its receipt."""
+        first, names, known = chunk
+        array, recipe = stores.writable(self.store), self.recipe
+        rows = np.zeros((len(names), *array.shape[1:]), array.dtype)
+        fresh, failures = np.arange(len(names)), []
+        if self.donor and (known >= 0).any():
+            with suppress(OSError, ValueError):  # what a damaged donor cannot give is decoded
+                rows[known >= 0] = self.donor[known[known >= 0]]
+                fresh = np.flatnonzero(known < 0)
+        for start in range(0, len(fresh), pretrained.BATCH):
+            batch = fresh[start : start + pretrained.BATCH]
+            pixels = np.zeros((len(batch), *recipe.shape), np.uint8)
+            for slot, place in enumerate(batch.tolist()):
+                path = os.path.join(self.folder, names[place])
+                try:
+                    pixels[slot] = read_pixels(path, recipe.shape, recipe.scale, self.room)
+                except UnusableImageError as error:
+                    failures.append((first + place, str(error)))
+            rows[batch] = pretrained.embed(pixels, recipe) if recipe.features else pixels
+        # On a shared cluster, this task may have outlived a job that was killed.
+        if stores.writable(self.store).attrs.get(_PLAN_MARK) != self.mark:
+            raise OSError(f"another ingest has taken over {redact(self.store)}")
+        array[first : first + len(rows)] = rows
+        receipt = json.dumps((first, failures)).encode()
+        files.write_bytes(f"{self.store}/{_RECEIPTS}/{first}.json", receipt)
+        return first, failures
 
 
 def _close_gaps(plan: Catalogue, failures: dict[int, str], store: str, runner: Runner) -> Catalogue:
     """Move the last good rows into the places of those that failed. Doing it twice is harmless."""
     skipped = plan.skipped | {plan.items[row]: reason for row, reason in failures.items()}
     n = len(plan.items) - len(failures)
-    _require_images(plan.folder, n, skipped)
+    require_images(plan.folder, n, skipped)
     gaps = np.array(sorted(row for row in failures if row < n), np.int64)
     order = np.arange(n)
     order[gaps] = [row for row in range(n, len(plan.items)) if row not in failures]
     cuts = np.flatnonzero(np.diff(gaps // stores.writable(store).chunks[0])) + 1
     moves = [(rows, order[rows]) for rows in np.split(gaps, cuts) if len(rows)]
     each("close-gaps", partial(_move_rows, store), moves, runner)
-    assert plan.keys is not None
-    items = [plan.items[row] for row in order.tolist()]
-    return replace(plan, items=items, keys=plan.keys[order], skipped=dict(sorted(skipped.items())))
+    assert plan.keys is not None and plan.digests is not None
+    return replace(
+        plan,
+        items=[plan.items[row] for row in order.tolist()],
+        keys=plan.keys[order],
+        digests=plan.digests[order],
+        skipped=dict(sorted(skipped.items())),
+    )
 
 
 def _move_rows(store: str, move: tuple[np.ndarray, np.ndarray]) -> None:

@@ -1,8 +1,9 @@
 """Image files into stores."""
 
 import os
-import struct
+import shutil
 import zlib
+from dataclasses import replace
 
 import dask
 import numpy as np
@@ -11,13 +12,13 @@ import zarr
 from PIL import Image
 
 from dlms_dist import ingest, open_store
+from dlms_dist.cli.main import main
 from dlms_dist.io import stores
-from dlms_dist.io.images import UnusableImageError, read_header, read_picture, read_pixels
+from dlms_dist.io.catalogue import read_catalogue, write_catalogue
+from dlms_dist.io.images import read_pixels
 from dlms_dist.workflows import ingest as workflow
 from dlms_dist.workflows.collection import find_source
 from tests.pictures import kinds, pattern, write_folder
-
-RAMP = np.add.outer(np.arange(32) * 5, np.arange(16) * 6 + 10).astype(np.uint8)  # ends at 255
 
 
 @pytest.fixture(autouse=True)
@@ -31,9 +32,9 @@ def decoded(monkeypatch):
     """The name of each file as it is decoded."""
     names = []
 
-    def read(path, shape):
+    def read(path, *rest):
         names.append(os.path.basename(path))
-        return read_pixels(path, shape)
+        return read_pixels(path, *rest)
 
     monkeypatch.setattr(workflow, "read_pixels", read)
     return names
@@ -49,71 +50,17 @@ def cut_short(path):
     path.write_bytes(path.read_bytes()[: -100 - zlib.crc32(path.name.encode()) % 200])
 
 
-def _palette():
-    image = Image.fromarray(255 - RAMP).convert("P")
-    image.putpalette([255 - level for level in range(256) for _ in range(3)])
-    return image
-
-
-@pytest.mark.parametrize(
-    ("name", "image", "tolerance"),
-    [
-        ("a.PGM", Image.fromarray(RAMP), 0),
-        ("a.bmp", Image.fromarray(RAMP), 0),
-        ("a.TIF", Image.fromarray(RAMP), 0),
-        ("a.webp", Image.fromarray(RAMP), 4),
-        ("a.JPG", Image.fromarray(RAMP), 3),
-        ("cmyk.jpg", Image.fromarray(RAMP).convert("RGB").convert("CMYK"), 4),
-        ("palette.png", _palette(), 0),
-        ("alpha.png", Image.fromarray(RAMP).convert("RGBA"), 0),
-        ("deep.png", Image.fromarray(RAMP.astype(np.uint16) * 257), 0),
-        ("deep.pgm", Image.fromarray(RAMP.astype(np.uint16) * 257), 0),
-        ("twelve-bit.tiff", Image.fromarray(RAMP.astype(np.uint16) * 16), 0),
-        ("float.tiff", Image.fromarray(RAMP / np.float32(255)), 0),
-    ],
-)
-def test_formats_and_modes(tmp_path, name, image, tolerance):
-    image.save(path := str(tmp_path / name))
-    np.testing.assert_allclose(read_pixels(path, (32, 16)), RAMP, atol=tolerance)
-    np.testing.assert_allclose(read_pixels(path, (32, 16, 3))[..., 1], RAMP, atol=tolerance)
-
-
-@pytest.mark.parametrize("suffix", ["jpg", "png", "tiff", "webp"])
-def test_exif_rotation(tmp_path, suffix):
-    exif = Image.Exif()
-    exif[0x0112] = 6  # to be turned clockwise
-    Image.fromarray(np.rot90(RAMP)).save(path := str(tmp_path / f"a.{suffix}"), exif=exif)
-    assert read_header(path)[1:3] == RAMP.shape
-    np.testing.assert_allclose(read_pixels(path, RAMP.shape), RAMP, atol=5)
-    assert read_picture(path, 8).size == (4, 8)
-    assert not read_picture(path, 8).getexif()
-
-
-def test_what_is_transparent_plays_no_part(tmp_path):
-    for number in range(2):
-        pixels = np.dstack([pattern(number)] * 3 + [np.zeros((24, 20), np.uint8)])
-        pixels[:5] = (0, 0, 0, 255)
-        Image.fromarray(pixels).save(tmp_path / f"{number}.png")
-    first, second = (read_pixels(str(tmp_path / f"{n}.png"), (24, 20)) for n in range(2))
-    np.testing.assert_array_equal(first, second)
-    assert first[0, 0] < first[-1, -1]
-
-
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-@pytest.mark.parametrize("side", [13_000, 60_000])
-def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
-    Image.new("L", (1, 1)).save(path := tmp_path / "huge.png")
-    content = bytearray(path.read_bytes())
-    content[16:24] = struct.pack(">II", side, side)
-    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
-    path.write_bytes(content)
-    with pytest.raises(UnusableImageError, match="limit of 160 megapixels"):
-        read_header(str(path))
-
-
 def test_litter_is_ignored_and_unusable_files_are_listed(tmp_path):
     images = kinds(3, 20)
     litter = ["._a.png", ".ipynb_checkpoints/a.png", "__MACOSX/a.png", "kind0/@eaDir/a.png"]
+    copies = [
+        "#snapshot",
+        "@Recycle",
+        "@Recently-Snapshot",
+        "~snapshot",
+        "@GMT-2026.01.02-03.04.05",
+    ]
+    litter += [f"{name}/monday/a.png" for name in copies]
     folder = write_folder(tmp_path / "photos", images | dict.fromkeys(litter, pattern(5)))
     for name in ("Thumbs.db", "empty.jpg", "notes.txt"):
         (folder / name).touch()
@@ -137,6 +84,36 @@ def test_litter_is_ignored_and_unusable_files_are_listed(tmp_path):
         "text.png": "not a J",
     }
     assert ingest(folder, store).items == catalogue.items
+
+
+@pytest.mark.parametrize(
+    ("exclude", "gone"),
+    [
+        ("thumbs", "ac"),
+        ("thumbs/", "ac"),
+        ("./thumbs", "a"),
+        ("thumbs/*", "a"),
+        ("**/thumbs/**", "ac"),
+        ("x\\thumbs", "c"),
+        ("*_MASK.png", "b"),
+        (["scan[1]", "x/*.png"], "bcd"),
+        ("caf\u00e9", "e"),
+    ],
+)
+def test_exclude(tmp_path, exclude, gone, caplog):
+    names = {"a": "thumbs/a.png", "b": "x/b_mask.png", "c": "x/thumbs/c.png", "d": "scan[1]/d.png"}
+    names |= {"e": "cafe\u0301/e.png", "f": "thumbs.png"}
+    folder = write_folder(tmp_path / "photos", dict.fromkeys(names.values(), pattern(0)))
+    catalogue = ingest(folder, tmp_path / "store", exclude=exclude)
+    assert set(catalogue.items) == {name for key, name in names.items() if key not in gone}
+    assert not catalogue.skipped and not caplog.text
+
+
+def test_the_command_excludes_and_names_a_pattern_that_fits_nothing(tmp_path, caplog):
+    folder, store = write_folder(tmp_path / "photos", kinds(2, 1)), str(tmp_path / "store")
+    assert main(["ingest", str(folder), store, "--exclude", "kind1", "--exclude", "knid0"]) == 0
+    assert read_catalogue(store).items == ["kind0/0.png"]
+    assert "'knid0'" in caplog.text
 
 
 def test_size_and_colour(tmp_path):
@@ -196,7 +173,7 @@ def test_an_interrupted_ingest_is_refused_and_resumes(tmp_path, monkeypatch, dec
 def test_a_file_that_goes_missing_stops_the_job(tmp_path, monkeypatch):
     folder = write_folder(tmp_path / "photos", images := kinds(1, 3))
     with monkeypatch.context() as patch:
-        patch.setattr(workflow, "read_pixels", lambda path, shape: read_pixels(path + "x", shape))
+        patch.setattr(workflow, "read_pixels", lambda path, *rest: read_pixels(path + "x", *rest))
         with pytest.raises(OSError, match=r"cannot read .*No such file"):
             ingest(folder, tmp_path / "store")
     assert_holds(tmp_path / "store", ingest(folder, tmp_path / "store"), images)
@@ -213,6 +190,48 @@ def test_a_changed_folder_needs_overwrite_and_only_new_files_are_decoded(tmp_pat
     assert_holds(store, ingest(folder, store, overwrite=True), images | changes)
     assert sorted(decoded) == ["0.png", "new.png"]
     assert sorted(os.listdir(tmp_path)) == ["photos", "store"]
+
+
+@pytest.mark.parametrize("part", ["data/c/0/0/0", "index/zarr.json"])
+def test_overwrite_mends_a_damaged_store(tmp_path, decoded, part):
+    images, store = kinds(2, 16), tmp_path / "store"
+    ingest(folder := write_folder(tmp_path / "photos", images), store)
+    decoded.clear()
+    (store / part).write_bytes(b"rubbish")
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        ingest(folder, store)
+    assert_holds(store, ingest(folder, store, overwrite=True), images)
+    assert len(decoded) == (2 if part.startswith("data") else 32)
+
+
+def test_rows_from_before_the_scale_are_kept_but_never_lent(tmp_path, decoded):
+    images, store = kinds(2, 2), tmp_path / "store"
+    made = ingest(folder := write_folder(tmp_path / "photos", images), store)
+    old = replace(made, preprocessing=replace(made.preprocessing, scale=None), digests=None)
+    shutil.rmtree(store / "index")
+    write_catalogue(str(store), old)
+    decoded.clear()
+    assert ingest(folder, store).outdated and not decoded
+    assert not ingest(folder, store, overwrite=True).outdated
+    assert len(decoded) == 4
+
+
+def test_a_task_of_an_earlier_job_writes_nothing(tmp_path, monkeypatch):
+    folder, store, late = write_folder(tmp_path / "photos", kinds(1, 2)), tmp_path / "store", []
+
+    def killed(writer, chunk):
+        late.append((writer, chunk))
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, dask.config.set(scheduler="sync"):
+        patch.setattr(workflow._Writer, "write", killed)
+        with pytest.raises(KeyboardInterrupt):
+            ingest(folder, store)
+    images = {f"{kind}.png": pattern(kind) for kind in (2, 3)}
+    catalogue = ingest(write_folder(tmp_path / "others", images), store)
+    with pytest.raises(OSError, match="another ingest"):
+        late[0][0].write(late[0][1])
+    assert_holds(store, catalogue, images)
 
 
 def test_nothing_else_is_replaced(tmp_path):

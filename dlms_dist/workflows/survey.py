@@ -1,0 +1,118 @@
+"""What is settled before an ingest: the images, their order, and how they become rows."""
+
+import math
+import os
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from dlms_dist.blocks.matrix import each
+from dlms_dist.blocks.plan import require_memory
+from dlms_dist.blocks.runners import Runner
+from dlms_dist.io.catalogue import Catalogue, Preprocessing
+from dlms_dist.io.folders import Listing
+from dlms_dist.io.images import Header, UnusableImageError, read_extent, read_header
+from dlms_dist.io.images.samples import KINDS
+from dlms_dist.io.images.scale import Extent, Scale, settle_scale
+from dlms_dist.workflows import pretrained
+
+#: Four times what the patch features use, and enough for a thumbnail.
+DEFAULT_PIXELS = 64 * 64
+#: The scale is measured on this many deep images of each kind, which are so decoded twice.
+SCALE_IMAGES = 512
+
+
+def survey(listing: Listing, asked: Preprocessing, runner: Runner) -> Catalogue:
+    """The plan of an ingest, from every header and from the pixels of some deep images."""
+    recipe = pretrained.settle(asked) if asked.features else asked
+    skipped = dict(listing.skipped)
+    read = each("read-headers", partial(_headers, listing.folder), _batches(listing.names), runner)
+    for _, reasons in read:
+        skipped |= reasons
+    table = np.concatenate([part for part, _ in read])
+    order = np.argsort(table[:, 0], kind="stable")[np.count_nonzero(table[:, 0] < 0) :]
+    require_images(listing.folder, len(order), skipped)
+    table, names = table[order], [listing.names[index] for index in order]
+    digests, heights, widths, colours, kinds, *_ = table.T
+
+    size = recipe.size or _usual_size(np.median(heights), np.median(widths))
+    colour = bool(colours.mean() >= 0.05) if recipe.colour is None else recipe.colour
+    _require_room(names, table, max(size), runner)
+    scale = _settle_scale(listing.folder, names, kinds, recipe.scale or {}, runner)
+    return Catalogue(
+        folder=listing.folder,
+        items=names,
+        skipped=skipped,
+        preprocessing=replace(recipe, size=size, colour=colour, scale=scale),
+        asked=asked,
+        keys=listing.stamps[order] ^ digests,
+        fingerprint=listing.fingerprint,
+        digests=digests.copy(),
+    )
+
+
+def require_images(folder: str, count: int, skipped: dict[str, str]) -> None:
+    """Refuse a folder that has none, with the first reasons."""
+    if not count:
+        examples = "".join(f"; {name!r}: {why}" for name, why in list(skipped.items())[:3])
+        raise ValueError(f"no usable images in {folder}{examples}")
+
+
+def _batches(names: list[str]) -> list[list[str]]:
+    step = min(2000, math.ceil(len(names) / 16))
+    return [names[first : first + step] for first in range(0, len(names), step)]
+
+
+def _headers(folder: str, names: list[str]) -> tuple[np.ndarray, dict[str, str]]:
+    headers, reasons = [], {}
+    for name in names:
+        try:
+            headers.append(read_header(os.path.join(folder, name)))
+        except UnusableImageError as error:
+            headers.append(Header(-1, 0, 0, False))  # sorts before every real digest
+            reasons[name] = str(error)
+    return np.array(headers, np.int64), reasons
+
+
+def _usual_size(height: float, width: float) -> tuple[int, int]:
+    shrink = min(1, math.sqrt(DEFAULT_PIXELS / (height * width)))
+    rows, columns = (min(max(1, round(side * shrink)), 1024) for side in (height, width))
+    return rows, columns
+
+
+def _require_room(names: list[str], table: np.ndarray, side: int, runner: Runner) -> None:
+    """Refuse images that would kill a worker. Skipping them would tie the result to the machine."""
+    needs = np.fromiter((Header(*row.tolist()).need(side) for row in table), np.int64, len(table))
+    room, row = runner.process_memory, int(needs.argmax())
+    largest, others = Header(*table[row].tolist()), np.count_nonzero(needs > room) - 1
+    require_memory(
+        needs[row],
+        room,
+        f"decoding {names[row]!r} ({largest.width:,} x {largest.height:,} pixels)",
+        f"{others:,} other images are too large as well; " * bool(others)
+        + "give each worker more memory (--memory-limit), or leave it out with --exclude",
+    )
+
+
+def _settle_scale(
+    folder: str, names: list[str], kinds: np.ndarray, known: Scale, runner: Runner
+) -> dict[str, Extent]:
+    """The rows are in the order of their digests, so the first of a kind are a fair sample."""
+    extents = {}
+    for number, kind in enumerate(KINDS):
+        sample = [names[row] for row in np.flatnonzero(kinds == number)[:SCALE_IMAGES]]
+        if sample and kind not in known:
+            measure = partial(_extents, folder, runner.process_memory)
+            parts = each("measure-scale", measure, _batches(sample), runner)
+            extents[kind] = [extent for part in parts for extent in part if extent]
+    return settle_scale(known, extents)
+
+
+def _extents(folder: str, room: int, names: list[str]) -> list[Extent | None]:
+    found = []
+    for name in names:
+        with suppress(UnusableImageError):  # it is reported when its row is due
+            found.append(read_extent(os.path.join(folder, name), room))
+    return found
