@@ -42,6 +42,8 @@ _ASKS_IF_SAME = re.compile(
     "(yn|yesno|10|01|truefalse)?"
 )
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A")
+#: The full-width and half-width letters of East Asian keyboards.
+_WIDE_OR_NARROW = re.compile("[\uff01-\uffee]+")
 #: Matched exactly, since Na is sodium and Nan is a name.
 _UNKNOWN = {"", "?", "NA", "N/A", "NaN", "nan"}
 
@@ -164,8 +166,8 @@ def read_labels(
 ) -> dict[int, str]:
     """The label of each item that has one, from the columns ``item,label`` or a named ``column``.
 
-    Labels that differ only in case or spacing are one label, spelt as it first appears. For a
-    corrected ``clusters.csv``, ``earlier`` has each item's cluster before the corrections.
+    Labels that differ only in case, spacing, width or a full stop are one, spelt as it first
+    appears. For a corrected ``clusters.csv``, ``earlier`` has each item's uncorrected cluster.
     """
     if strangers:
         return {item: str(number) for item, number in read_clusters(path, items).items()}
@@ -268,6 +270,9 @@ class _Column:
 
 def _key(label: str) -> str:
     """What the spellings of one label share."""
+    # Not NFKC as a whole, which would turn x² into x2.
+    label = _WIDE_OR_NARROW.sub(lambda match: unicodedata.normalize("NFKC", match[0]), label)
+    label = re.sub(r"(?<=[^\W\d])\.$", "", label)  # a full stop after a word
     if len(label) == 1:  # "a" and "A" may well be two classes
         return label
     # 7.0 is 7, but 7.000 may be seven thousand.

@@ -171,7 +171,8 @@ def _unnamed(
     def starts(cells: list[str]) -> bool:
         first, *others = _filled(cells)
         # A misspelt item starts the table too, or its row would pass for a title.
-        return bool(others and (_FILE_OR_NUMBER.fullmatch(first) or is_item(first)))
+        is_meant = first == UNCALCULATED or _FILE_OR_NUMBER.fullmatch(first)
+        return bool(others and (is_meant or is_item(first)))
 
     index = next((index for index, (_, cells) in enumerate(head) if starts(cells)), None)
     if index is None:

@@ -275,6 +275,11 @@ def test_only_the_listed_spellings_mean_unknown_and_unlike_labels_stay_apart(sav
     assert read_labels(path, ROWS) == dict(enumerate(labels))
 
 
+def test_spellings_of_one_label(save):
+    spellings = ["Café 2b", "CAFE\u0301\xa0 2B", "café 2b.", "\uff43afé \uff12b"]
+    assert set(read_labels(labels_file(save, spellings), ROWS).values()) == {"Café 2b"}
+
+
 CLUSTERS = ["0,cat", "0,cat", "0,cat", "1,dog", "1,dog", "1,dog", "2,", "2,", "none,"]
 BEFORE = {0: 0, 1: 0, 2: 0, 3: 1, 4: 1, 5: 1, 6: 2, 7: 2}
 UNEDITED = ["cat"] * 3 + ["dog"] * 3 + ["cluster 2"] * 2 + [None]

@@ -7,6 +7,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
+import s3fs
 import zarr
 from numpy.testing import assert_array_equal
 
@@ -25,7 +26,9 @@ class Handler(SimpleHTTPRequestHandler):
     def do_GET(self):
         self.server.asked[self.path] += 1
         failure = self.server.failure(self.path, self.server.asked[self.path])
-        if failure == "cut short":
+        if "?" in self.path:  # how S3 is asked for a listing
+            self.send_error(403)
+        elif failure == "cut short":
             self.send_response(200)
             self.send_header("Content-Length", "100")
             self.end_headers()
@@ -88,22 +91,35 @@ def test_a_chunk_that_never_comes_is_named_and_not_filled(server, tmp_path, abse
     assert server.asked["/x/c/2/0"] == tries
 
 
-@pytest.mark.parametrize("absent", [404, 403])
-def test_stores_open_without_listings(server, tmp_path, absent):
-    server.absent = absent
-    zarr.create_group(tmp_path / "ours", attributes={KIND: "codes"})
+@pytest.fixture(params=["HTTP", "HTTP to S3", "S3 with only GetObject"])
+def unlisted(request, server, tmp_path, monkeypatch):
+    """A folder, and the URL at which it is served."""
+    server.absent = 404 if request.param == "HTTP" else 403
+    monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+    s3fs.S3FileSystem.clear_instance_cache()
+    yield tmp_path / "bucket", "s3://bucket" if request.param[0] == "S" else f"{server.url}/bucket"
+    s3fs.S3FileSystem.clear_instance_cache()
+
+
+def test_stores_open_without_listings(server, unlisted):
+    folder, url = unlisted
+    zarr.create_group(folder / "ours", attributes={KIND: "codes"})
     for name in ("ours", "theirs"):
-        stored(X, (5, 6), tmp_path / name, name=ARRAY)
-    stored(X, (5, 6), tmp_path / "old", zarr_format=2)
+        stored(X, (5, 6), folder / name, name=ARRAY)
+    stored(X, (5, 6), folder / "old", zarr_format=2)
     for name in ("ours", "theirs/data", "old"):
-        assert_array_equal(open_store(f"{server.url}/{name}")[:], X)
-    write_record(tmp_path / "model", "model", {"rows": X})
-    assert_array_equal(read_record(f"{server.url}/model", "model")["rows"], X)
-    assert not has_record(f"{server.url}/typo")
+        assert_array_equal(open_store(f"{url}/{name}")[:], X)
+    write_record(folder / "model", "model", {"rows": X})
+    assert_array_equal(read_record(f"{url}/model", "model")["rows"], X)
+    assert not has_record(f"{url}/typo")
     with pytest.raises((OSError, ValueError), match=r"group .*list.*add the name of one"):
-        open_store(f"{server.url}/theirs")
-    with pytest.raises(OSError, match="no Zarr store" if absent == 404 else "absent or forbidden"):
-        open_store(f"{server.url}/typo")
+        open_store(f"{url}/theirs")
+    message = "no Zarr store" if server.absent == 404 else "absent or forbidden"
+    with pytest.raises(OSError, match=message):
+        open_store(f"{url}/typo")
+    (folder / "old/3.0").unlink()
+    with pytest.raises(OSError, match=r"missing chunk 3\.0|3\.0 is absent or forbidden"):
+        open_store(f"{url}/old")[:]
 
 
 def test_a_failing_server_is_not_taken_for_an_empty_one(server):
