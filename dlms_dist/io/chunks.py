@@ -50,6 +50,9 @@ def _gaps_in_shards(array: zarr.Array, numbers: np.ndarray, piece: np.ndarray) -
     inner = _innermost(getattr(array.metadata, "codecs", ()), array.ndim)
     if inner is None or not piece.size:
         return []
+    # One row of each chunk will do, since a chunk is absent whole or not at all.
+    firsts = np.unique(numbers // inner[0], return_index=True)[1]
+    numbers, piece = numbers[firsts], piece[firsts]
     fill: Any = array.fill_value
     filled = np.isnan(piece) if np.isnan(fill) else piece == fill
     blank = filled
@@ -57,8 +60,6 @@ def _gaps_in_shards(array: zarr.Array, numbers: np.ndarray, piece: np.ndarray) -
         starts = np.arange(0, array.shape[axis], inner[axis])
         blank = np.logical_and.reduceat(blank, starts, axis=axis)
     suspects = np.flatnonzero(blank.reshape(len(piece), -1).any(axis=1))
-    # One row of each chunk will do, since a chunk is absent whole or not at all.
-    suspects = suspects[np.unique(numbers[suspects] // inner[0], return_index=True)[1]]
     if not len(suspects):
         return []
     other = piece.dtype.type(fill == 0).item()

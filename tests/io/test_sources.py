@@ -1,12 +1,12 @@
 """Every form of input gives the same rows, and a damaged store gives an error."""
 
+import json
 import os
 import pickle
 import shutil
 import zipfile
 
 import dask.array as da
-import numcodecs
 import numpy as np
 import pytest
 import xarray
@@ -261,11 +261,15 @@ def test_a_scale_that_is_no_number_is_refused(tmp_path, value):
         read(on_disk(tmp_path, attributes={"scale_factor": value}))
 
 
+@pytest.mark.filterwarnings("ignore:The Pickle codec is deprecated")
 def test_a_pickled_array_is_refused_even_where_zarr_allows_it(tmp_path):
-    with zarr.config.set({"array.allow_unsafe_pickle_decode": True}):
-        path = on_disk(tmp_path, zarr_format=2, filters=[numcodecs.Pickle()])
-        with pytest.raises(ValueError, match="pickle"):
-            read(path)
+    header = on_disk(tmp_path, zarr_format=2) / ".zarray"
+    header.write_text(json.dumps(json.loads(header.read_text()) | {"filters": [{"id": "pickle"}]}))
+    with (
+        zarr.config.set({"array.allow_unsafe_pickle_decode": True}),
+        pytest.raises(ValueError, match="pickle"),
+    ):
+        read(header.parent)
 
 
 def test_a_half_written_store_is_refused(tmp_path):
