@@ -18,7 +18,7 @@ from dlms_dist.blocks.sources import Data, as_data, is_stored
 from dlms_dist.deployment.check import check_workers
 from dlms_dist.estimators import frames
 from dlms_dist.io.arrays import ZarrSource
-from dlms_dist.io.catalogue import PREPROCESSING
+from dlms_dist.io.catalogue import PREPROCESSING, Preprocessing
 from dlms_dist.io.locations import Location
 from dlms_dist.solvers.common.descent import Checkpoint
 from dlms_dist.solvers.common.pairs import Pairs, check_pairs
@@ -75,6 +75,13 @@ def _require_channels_last(shape: tuple[int, ...]) -> None:
             f"X's items have shape {shape}, which looks like channels first, but images must be "
             "(n, h, w, c), with channels last. Use np.moveaxis(X, 1, -1), or flatten X to (n, d)"
         )
+
+
+def _preprocessing(X: Any, data: Data) -> Any:
+    """How the rows were made, if the user's ``X`` is an ingested store."""
+    if isinstance(X, Data) or not isinstance(data.source, ZarrSource):
+        return None
+    return data.source.open().attrs.get(PREPROCESSING)
 
 
 def give_back(data: Data, blocks: Blocks, name: str, width: int | None, dtype: Any) -> Any:
@@ -173,17 +180,17 @@ class Estimator(BaseEstimator):
                 frames.refuse_ids(rows, getattr(self, "feature_names_in_", range(data.width)))
             self.n_features_in_ = data.width
             self.item_shape_ = data.item_shape
-            self._note_preprocessing(None if isinstance(X, Data) else data.source)
+            self._note_preprocessing(X, data)
             with serial_blas, data.runner.span(f"{type(self).__name__}.fit"):
                 yield data
         except BaseException:
             self.__dict__ = before
             raise
 
-    def _note_preprocessing(self, source: Any) -> None:
+    def _note_preprocessing(self, X: Any, data: Data) -> None:
         """Keep how an ingested store's rows were made, so that new files can be made alike."""
         self.__dict__.pop("preprocessing_", None)
-        if isinstance(source, ZarrSource) and (recipe := source.open().attrs.get(PREPROCESSING)):
+        if recipe := _preprocessing(X, data):
             self.preprocessing_ = recipe
 
     def _new_data(self, X: Any) -> Data:
@@ -203,6 +210,8 @@ class Estimator(BaseEstimator):
                 f"X has images of shape {data.item_shape}, but {name} was fitted on "
                 f"{tuple(self.item_shape_)}"
             )
+        if (fitted := getattr(self, "preprocessing_", None)) and (new := _preprocessing(X, data)):
+            Preprocessing.of(**fitted).require_alike(Preprocessing.of(**new), "the store")
         return data
 
     def _seed(self) -> int:
