@@ -60,11 +60,10 @@ def test_an_adaptive_cluster_grows_from_nothing_and_shrinks_again(job):
     assert_same_bits(model, job.expected)
 
 
-def test_a_lost_result_is_made_again_by_workers_in_the_clients_process():
-    with (
-        LocalCluster(1, processes=False, dashboard_address=None) as cluster,
-        Client(cluster) as own,
-    ):
+def test_a_lost_result_is_made_again_by_workers_in_the_clients_process(monkeypatch):
+    monkeypatch.setattr("distributed.comm.inproc.get_ip", lambda: "127.0.0.1")
+    places = dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
+    with LocalCluster(1, processes=False, **places) as cluster, Client(cluster) as own:
         placed = Blocks((0, 1), (0, 1, 2), Workers(own)).place([np.arange(2), np.arange(3)])
         (worker,) = cluster.workers.values()
         cluster.sync(worker.close)
@@ -131,11 +130,7 @@ def test_workers_do_not_hoard_the_broadcasts_of_earlier_rounds(client):
 
 def test_a_fit_leaves_the_workers_as_it_found_them(client, job):
     def settings(dask_worker):
-        return (
-            dask_worker.data.fast.n,
-            sorted(dask_worker.plugins),
-            __import__("dask").config.config,
-        )
+        return dask_worker.data.fast.n, sorted(dask_worker.plugins), dask.config.config
 
     before = client.run(settings)
     job.fit()
