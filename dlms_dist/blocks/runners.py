@@ -152,7 +152,10 @@ class Threads(Runner):
         if get in (dask.threaded.get, dask.get):
             others = list(dask.callbacks.Callback.active)
             options["callbacks"] = [(None, None, None, count, None), *others]
-        with serial_blas:
+        # Leaving the pool waits for its tasks: after a failure, none goes on writing.
+        with serial_blas, dask.threaded.ContextAwareThreadPoolExecutor(self.threads) as pool:
+            if get is dask.threaded.get:
+                options["pool"] = pool
             values = list(get(graph, keys, **options))
         kept = [
             Task(None, _Spilled.read, value) if isinstance(value, _Spilled) else literal(value)
@@ -256,6 +259,7 @@ class Workers(Runner):
         except BaseException as error:
             watching.require_scheduler(self.client)
             self.client.cancel(futures)
+            watching.await_cancelled(self.client, graph)
             if isinstance(error, distributed.client.FutureCancelledError):
                 raise ConnectionError(f"the Dask scheduler dropped the {name} tasks") from None
             if isinstance(error, distributed.KilledWorker):

@@ -5,6 +5,7 @@ import concurrent.futures
 import logging
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
 import dask
@@ -94,6 +95,16 @@ def await_round(
             emit(Tasks(name, max(0, len(graph) - max(1, left)), len(graph)))
     finally:
         job.cancel()
+
+
+def await_cancelled(client: distributed.Client, graph: Graph) -> None:
+    """Let the tasks of a cancelled ``graph`` that have begun end, since they may still write."""
+    deadline = time.monotonic() + patience()
+    with suppress(OSError):  # a worker that cannot be asked is not waited for
+        while time.monotonic() < deadline and any(
+            graph.keys() & running.keys() for running in client.call_stack().values()
+        ):
+            time.sleep(0.1)
 
 
 def _unfinished(groups: set[str], dask_scheduler: Any) -> int:

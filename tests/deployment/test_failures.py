@@ -14,7 +14,7 @@ from distributed import Client
 
 from dlms_dist import DLMS
 from dlms_dist.blocks.matrix import Blocks, each
-from dlms_dist.blocks.runners import Workers
+from dlms_dist.blocks.runners import Threads, Workers
 from dlms_dist.deployment.clients import local_client
 from dlms_dist.io.records import read_record
 from dlms_dist.progress import Tasks, listen
@@ -122,6 +122,23 @@ def test_ctrl_c_cancels_the_tasks_and_leaves_the_checkpoint(client, job, tmp_pat
     assert len(read_record(tmp_path / "c", "checkpoint")["history"]) == 2
     with dask.config.set(scheduler="threads"):
         assert_same_bits(job.fit(checkpoint=tmp_path / "c"), job.expected)
+
+
+@pytest.mark.parametrize("where", ["threads", "workers"])
+def test_no_task_is_still_writing_when_a_failure_is_reported(client, where, tmp_path):
+    def work(fails):
+        if fails:
+            while not (tmp_path / "begun").exists():
+                time.sleep(0.01)
+            raise ValueError("one bad block")
+        (tmp_path / "begun").touch()
+        time.sleep(1.5)
+        (tmp_path / "ended").touch()
+
+    runner = Threads() if where == "threads" else Workers(client)
+    with dask.config.set(num_workers=2), pytest.raises(ValueError, match="one bad block"):
+        each("write", work, [True, False], runner)
+    assert (tmp_path / "ended").exists()
 
 
 def test_a_round_reports_progress_before_its_one_result_is_ready(client):
