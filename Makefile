@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint peers
 
 demo: $(VENV)/.product
 	$(BIN)/dlms demo
@@ -15,6 +15,13 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# metric-learn needs scikit-learn below 1.8, whose last ready builds are for Python 3.14.
+PEERS_PYTHON ?= python3.14
+peers:
+	$(PEERS_PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --only-binary numpy,scipy,scikit-learn \
+		'scikit-learn<1.8' metric-learn active-semi-supervised-clustering
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -19,6 +19,9 @@ from pathlib import Path
 
 import numpy as np
 
+from dlms_dist import DLMS, connect, load
+from dlms_dist.deployment.tls import make_certificates
+from dlms_dist.progress import Event, Iteration, listen
 from tests import rigs
 from tests.scores import draw_pairs
 
@@ -227,8 +230,6 @@ DRILLS = {
 
 def fit(folder: Path, out: Path, on_cluster: bool) -> None:
     """The job: in this process alone, or as the cluster's client with a checkpoint."""
-    from dlms_dist import DLMS, connect
-    from dlms_dist.progress import Event, Iteration, listen
 
     def note(event: Event) -> None:
         if isinstance(event, Iteration):
@@ -255,9 +256,6 @@ def fit(folder: Path, out: Path, on_cluster: bool) -> None:
 
 def strangers(out: Path) -> None:
     """Clients with no certificate, and with another cluster's."""
-    from dlms_dist.deployment.clients import connect
-    from dlms_dist.deployment.tls import make_certificates
-
     for address, tls in ((f"tcp://{ADDRESS}", None), (ADDRESS, make_certificates(out / "tls"))):
         try:
             connect(address, tls).close()
@@ -269,8 +267,6 @@ def strangers(out: Path) -> None:
 
 def full_disk(out: Path) -> None:
     """Save over a model on a disk with too little room, of every amount in turn."""
-    from dlms_dist import DLMS, load
-
     disk = out / "disk"
     disk.mkdir()
     # `ip netns exec` gave this process mounts of its own, which end with it.
@@ -309,8 +305,6 @@ def run(name: str, folder: Path) -> bool:
 
 
 def main() -> int:
-    from dlms_dist.deployment.tls import make_certificates
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("drills", nargs="*", metavar="DRILL", help=", ".join(DRILLS))
     parser.add_argument("--part", nargs=2, help=argparse.SUPPRESS)

@@ -1,6 +1,6 @@
 """Tables 2 and 3 and Figure 3 of Yan, Deng and Liu (AAAI 2018), on ORL, COIL-20 and ETH-80.
 
-    python -m benchmarks.paper                      # every row, in the environment of peers.py
+    python -m benchmarks.paper                      # every row, after `make peers`
     python -m benchmarks.paper --rows defaults      # only the rows whose names contain a word
 
 It prints Markdown. The row "DLMS as written" also draws the figure.
@@ -14,10 +14,12 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 from sklearn.metrics import normalized_mutual_info_score
 
 import dlms_dist
 from benchmarks import datasets, peers
+from tests.scores import accuracy, draw_pairs
 
 #: Each set's title, and the paper's k and p.
 SETS = {"orl": ("ORL", 50, 80), "coil20": ("COIL-20", 50, 60), "eth80": ("ETH-80", 40, 50)}
@@ -134,13 +136,13 @@ def run(name, rows, seeds, pairs_per_item):
     count = round(pairs_per_item * len(labels))
     scores, curves, must = {row: [] for row in rows}, [], []
     for seed in range(seeds):
-        pairs = scores.draw_pairs(labels, count, seed)
+        pairs = draw_pairs(labels, count, seed)
         must.append(len(pairs["must_link"]))
         trial = Trial(images, labels, k, p, seed, pairs, curves)
         for row in rows:
             clusters = ROWS[row](trial)
             nmi = 100 * normalized_mutual_info_score(labels, clusters)
-            scores[row].append((scores.accuracy(labels, clusters), nmi))
+            scores[row].append((accuracy(labels, clusters), nmi))
         print(f"{title}, seed {seed}: {time.process_time():.0f} s of CPU so far", file=sys.stderr)
     about = f"{title}: k = {k}, p = {p}, {count:,} pairs, {min(must)} to {max(must)} of them same"
     return scores, curves, about
@@ -162,8 +164,6 @@ def table(scores, measure):
 
 def draw(curves, path):
     """Figure 3: the paper's (10) at each iteration, a line for each seed."""
-    from matplotlib.figure import Figure
-
     figure = Figure(figsize=(3.3 * len(curves), 2.9), layout="constrained")
     panels = figure.subplots(1, len(curves), squeeze=False)[0]
     for axes, (name, lines) in zip(panels, curves.items(), strict=True):

@@ -19,9 +19,13 @@ from typing import Any
 
 import numpy as np
 import psutil
+from distributed import Client
+lazy from sklearn.metrics import adjusted_rand_score
 
+import dlms_dist
 from tests import rigs
 from tests.scores import draw_pairs
+lazy from dlms_dist.cli.main import main as dlms
 
 CLIENT_BYTES = 1e9
 
@@ -52,13 +56,9 @@ CASES = {
 
 def run_job(case: Case, folder: Path, address: str, scratch: Path) -> dict[str, Any]:
     """The client's part, in a process of its own so that its peak memory is the job's."""
-    import dlms_dist
-
     path, labels = case.store(folder)
     pairs = draw_pairs(labels, case.n_rows, 1)
     if case.job == "command":
-        from dlms_dist.cli.main import main
-
         with (scratch / "pairs.csv").open("w") as file:
             file.write("a,b,relation\n")
             for name, relation in (("must_link", "same"), ("cannot_link", "different")):
@@ -66,7 +66,7 @@ def run_job(case: Case, folder: Path, address: str, scratch: Path) -> dict[str, 
         began = time.perf_counter()
         flags = f"--clusters {rigs.N_CLASSES} --scheduler {address}".split()
         files = ["--pairs", str(scratch / "pairs.csv"), "--out", str(scratch / "out")]
-        if status := main(["cluster", str(path), *flags, *files]):
+        if status := dlms(["cluster", str(path), *flags, *files]):
             sys.exit(status)
         result = {"seconds": time.perf_counter() - began}
         found = np.loadtxt(scratch / "out/clusters.csv", int, delimiter=",", skiprows=1, usecols=1)
@@ -85,15 +85,11 @@ def run_job(case: Case, folder: Path, address: str, scratch: Path) -> dict[str, 
         result["iterations"] = getattr(model, "n_iter_", None)
     result |= rigs.meters()(str(path))
     if found is not None:
-        from sklearn.metrics import adjusted_rand_score
-
         result["rand"] = adjusted_rand_score(labels, found)
     return result
 
 
 def measure(name: str, folder: Path, scratch: Path) -> dict[str, Any]:
-    from distributed import Client
-
     path, _ = CASES[name].store(folder)
     dask, port = rigs.script("dask"), rigs.free_port()
     address = f"tcp://127.0.0.1:{port}"

@@ -4,6 +4,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+lazy from distributed import Client, LocalCluster
 
 # Set before any worker starts, so that no test can reach real object storage or its credentials.
 os.environ.update(
@@ -32,8 +33,6 @@ def client(tmp_path_factory):
     It is the active client from the first test that asks for it to the end of the module.
     ``dask.config.set(scheduler="threads")`` steps around it.
     """
-    from distributed import Client, LocalCluster
-
     with (
         LocalCluster(
             n_workers=2,

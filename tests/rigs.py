@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 import psutil
 
+lazy from dlms_dist.io.arrays import COMPLETE, create_array, zarr_store
+
 N_CLASSES = 10
 
 
 def make_store(path: Path, n_rows: int, width: int, chunk_rows: int) -> np.ndarray:
     """Write noisy uint8 rows of ten classes, unless they are there, and return their classes."""
-    from dlms_dist.io.arrays import COMPLETE, create_array, zarr_store
-
     rng = np.random.default_rng(0)
     labels = rng.integers(N_CLASSES, size=n_rows)
     if path.exists():
