@@ -1,12 +1,15 @@
 """The files in deploy/, as far as they can be run without Docker, Kubernetes or Slurm."""
 
 import argparse
+import ast
 import re
 import shlex
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import packages_distributions
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 
 import psutil
@@ -41,8 +44,27 @@ def test_the_image_has_what_the_build_needs():
     copied = {name for line in re.findall(r"^COPY (.*) \S+$", text, re.M) for name in line.split()}
     assert copied == {"pyproject.toml", project["readme"], "dlms_dist"}
     assert copied == set(re.findall(r"!(.*)", (DEPLOY / "Dockerfile.dockerignore").read_text()))
+    assert f"FROM python:{project['requires-python'].removeprefix('>=')}-" in text
     extras = re.search(r"EXTRAS=(.*)", text)[1].split(",")
     assert set(extras) <= project["optional-dependencies"].keys()
+
+
+def test_every_package_that_the_product_imports_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    wanted = chain(project["dependencies"], *(extras[name] for name in extras.keys() - {"dev"}))
+    declared = {re.match(r"[\w-]+", line)[0] for line in wanted}
+    imported = set()
+    for file in chain(ROOT.glob("dlms_dist/**/*.py"), DEPLOY.glob("*.py")):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                imported.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                imported.add(node.module)
+    modules = {name.partition(".")[0] for name in imported} - sys.stdlib_module_names
+    homes = packages_distributions()
+    needed = {homes.get(name, [name])[0].lower().replace("_", "-") for name in modules}
+    assert needed - declared == {"dlms-dist"}
 
 
 def test_compose_uses_tls_and_publishes_on_loopback_only(tls):
