@@ -1,16 +1,23 @@
 """Estimators as records: class names, parameters and arrays, with no pickle."""
 
 import inspect
+import re
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils.metadata_routing import MetadataRequest
 
 import dlms_dist
 from dlms_dist.io.locations import Location, redact
 from dlms_dist.io.records import read_record, write_record
+
+#: Parameters that name a place to write: our checkpoint, and a pipeline's cache of pickles. They
+#: belong to one run, and a URL may hold credentials, so they are neither saved nor loaded.
+_PLACES = ("checkpoint", "memory")
+_PUBLIC_MODULE = re.compile(r"sklearn(\.(?!tests?\b|conftest|ex(perimental|ternals))[a-z]\w*)+")
 
 
 def save(estimator: BaseEstimator, path: Location) -> None:
@@ -35,7 +42,7 @@ def _class_name(estimator: BaseEstimator) -> str:
 def _find_class(name: str) -> type:
     module, _, attribute = name.rpartition(".")
     found = None
-    if not module or module.startswith("sklearn."):
+    if not module or _PUBLIC_MODULE.fullmatch(module):
         with suppress(ModuleNotFoundError):
             found = getattr(import_module(module or "dlms_dist"), attribute, None)
     if not (isinstance(found, type) and issubclass(found, BaseEstimator)):
@@ -50,12 +57,17 @@ def _unsavable(value: Any) -> ValueError:
     )
 
 
+def _without_places(state: dict[str, Any]) -> dict[str, Any]:
+    return {name: None if name in _PLACES else value for name, value in state.items()}
+
+
 def _encode(value: Any) -> Any:
     if isinstance(value, BaseEstimator):
-        state = dict(vars(value))
-        if "checkpoint" in state:  # it belongs to one run, and its URL may hold credentials
-            state["checkpoint"] = None
+        state = _without_places(vars(value))
         return {"class": _class_name(value), "state": {k: _encode(v) for k, v in state.items()}}
+    if isinstance(value, MetadataRequest):  # what ``set_fit_request`` and its kin keep
+        asked = {name: getattr(part, "requests", None) for name, part in vars(value).items()}
+        return {"requests": _encode({name: part for name, part in asked.items() if part})}
     if isinstance(value, dict):
         return {"dict": [[_encode(key), _encode(item)] for key, item in value.items()]}
     if isinstance(value, tuple):
@@ -89,8 +101,18 @@ def _rebuild(kind: type, state: dict[str, Any]) -> Any:
     parameters = inspect.signature(kind).parameters.values()
     estimator: Any = object.__new__(kind)
     vars(estimator).update({p.name: p.default for p in parameters if p.default is not p.empty})
-    vars(estimator).update(state)
+    for name, value in _without_places(state).items():
+        is_request = isinstance(value, dict) and "requests" in value
+        vars(estimator)[name] = _request(estimator, value) if is_request else _decode(value)
     return estimator
+
+
+def _request(owner: Any, saved: dict[str, Any]) -> MetadataRequest:
+    request = MetadataRequest(owner=owner)
+    for method, aliases in _decode(saved["requests"]).items():
+        for parameter, alias in aliases.items():
+            getattr(request, method).add_request(param=parameter, alias=alias)
+    return request
 
 
 def _decode(value: Any) -> Any:
@@ -98,7 +120,7 @@ def _decode(value: Any) -> Any:
         case list():
             return [_decode(item) for item in value]
         case {"class": name, "state": state}:
-            return _rebuild(_find_class(name), {key: _decode(item) for key, item in state.items()})
+            return _rebuild(_find_class(name), state)
         case {"dict": items}:
             return dict(_decode(items))
         case {"tuple": items}:

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal, assert_equal
+from sklearn import config_context
 from sklearn.base import BaseEstimator, clone
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
@@ -139,3 +140,24 @@ def test_a_lost_chunk_is_not_read_as_zeros(model, tmp_path):
     next(path for path in tmp_path.glob("model/*/*/c/**/*") if path.is_file()).unlink()
     with pytest.raises(OSError, match="missing chunk"):
         load(tmp_path / "model")
+
+
+def test_metadata_requests_come_back(tmp_path):
+    links = np.array([[0, 1], [2, 3]])
+    with config_context(enable_metadata_routing=True):
+        model = TraceRatio(3, random_state=0).set_fit_request(must_link="same", cannot_link=False)
+        model.fit(X).save(tmp_path)
+        pipeline = make_pipeline(clone(load(tmp_path))).fit(X, same=links)
+    assert_array_equal(pipeline[0].components_, model.fit(X, must_link=links).components_)
+
+
+def test_a_loaded_model_names_no_place_to_write(model, tmp_path):
+    def name_places(header):
+        state = header["content"]["state"]
+        state["checkpoint"] = state["extra_"]["state"]["memory"] = str(tmp_path / "elsewhere")
+
+    model.extra_ = make_pipeline(StandardScaler(), PCA(2))
+    model.save(tmp_path / "model")
+    edit(tmp_path / "model", name_places)
+    load(tmp_path / "model").fit(X).extra_.fit(X)
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
