@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 import dlms_dist
-from dlms_dist.cli.inputs import load_model, source_of, tables_of
+from dlms_dist.blocks.sources import Data
+from dlms_dist.cli.inputs import inputs_of, load_model, source_of, tables_of
 from dlms_dist.cli.running import running, say
 from dlms_dist.io.locations import absolute
-from dlms_dist.io.records import require_writable
 from dlms_dist.workflows import outputs
 from dlms_dist.workflows.collection import (
     find_source_for,
@@ -18,7 +18,7 @@ from dlms_dist.workflows.collection import (
     scratch_store,
     skipped_note,
 )
-from dlms_dist.workflows.evidence import keywords, with_labels
+from dlms_dist.workflows.evidence import Evidence, keywords, with_labels
 from dlms_dist.workflows.hiding import measure
 
 _ESTIMATORS = {
@@ -34,31 +34,31 @@ _OPTIONS = ("n_components", "n_atoms", "n_nonzero_coefs", "max_iter", "checkpoin
 def fit(args: Namespace) -> None:
     """From data, and pairs or labels, to a saved model."""
     started, out = time.monotonic(), absolute(args.out)
-    model, discriminant = _estimator(args), args.method in ("dca", "duca")
-    outputs.require_free(out, args.overwrite)
-    require_writable(out, "model")
-    source = source_of(args, args.data)
-    tables = tables_of(args, source)
-    with running(args, source.n_bytes), scratch_store(source, out) as store:
-        collection = source.open(store, overwrite=False)
-        evidence = tables.about(collection)
-        if discriminant:
-            found = measure(
-                model, collection.data, evidence.labels, evidence.private, random_state=args.seed
-            )
-            lines = list(_hiding(found, args))
-        else:
-            pairs = with_labels(evidence.pairs, evidence.known_labels)
-            model.fit(collection.data, **keywords(pairs))
-            lines = [
-                f"Objective {model.objective_[0]:.5g} to {model.objective_[-1]:.5g} in "
-                f"{model.n_iter_} iterations; stopped on {model.stop_reason_}."
-            ]
-    remember_preprocessing(model, collection)
-    model.save(out)
+    model = _estimator(args)
+    with outputs.claim_model(out, inputs_of(args), args.overwrite) as output:
+        source = source_of(args, args.data)
+        tables = tables_of(args, source)
+        with running(args, source.n_bytes), scratch_store(source, output) as store:
+            collection = source.open(store, overwrite=False)
+            evidence = tables.about(collection)
+            lines = _fit(model, collection.data, evidence, args)
+        remember_preprocessing(model, collection)
+        model.save(output)
     say(f"Fitted {type(model).__name__} on {collection.n_items:,} items.")
     for line in (*lines, *evidence.notes, f"Wrote {out} in {time.monotonic() - started:.1f} s."):
         say(line)
+
+
+def _fit(model: Any, data: Data, evidence: Evidence, args: Namespace) -> list[str]:
+    """Fit ``model``, and say how it went."""
+    if args.method in ("dca", "duca"):
+        found = measure(model, data, evidence.labels, evidence.private, random_state=args.seed)
+        return list(_hiding(found, args))
+    model.fit(data, **keywords(with_labels(evidence.pairs, evidence.known_labels)))
+    return [
+        f"Objective {model.objective_[0]:.5g} to {model.objective_[-1]:.5g} in "
+        f"{model.n_iter_} iterations; stopped on {model.stop_reason_}."
+    ]
 
 
 def _estimator(args: Namespace) -> Any:
@@ -79,6 +79,7 @@ def _estimator(args: Namespace) -> Any:
     settings = given | dict(args.set)
     for name in settings.keys() - model.get_params():
         raise ValueError(f"{method} has no {name}; it has {', '.join(model.get_params())}")
+    args.checkpoint = settings.get("checkpoint")  # which --set may name too
     return model.set_params(**settings)
 
 
@@ -101,16 +102,14 @@ def _hiding(found: Any, args: Namespace) -> Iterator[str]:
 def encode(args: Namespace) -> None:
     """From a model and data to a store of codes."""
     started, out = time.monotonic(), absolute(args.out)
-    outputs.check_codes_target(out, args.overwrite)
-    model = load_model(args.model)
-    source = find_source_for(model, args.data, args.absent)
-    if source.location == out:
-        raise ValueError("--out names the data themselves; choose another")
-    apply = model.transform if args.projection else getattr(model, "encode", model.transform)
-    with running(args, source.n_bytes), scratch_store(source, out) as store:
-        collection = source.open(store, overwrite=False)
-        codes = apply(replace(collection.data, lazy=True))
-        outputs.write_codes(out, codes, collection)
+    with outputs.claim_codes(out, inputs_of(args), args.overwrite) as output:
+        model = load_model(args.model)
+        source = find_source_for(model, args.data, args.absent, args.exclude)
+        apply = model.transform if args.projection else getattr(model, "encode", model.transform)
+        with running(args, source.n_bytes), scratch_store(source, output) as store:
+            collection = source.open(store, overwrite=False)
+            codes = apply(replace(collection.data, lazy=True))
+            outputs.write_codes(output, codes, collection)
     for note in skipped_note(collection.skipped):
         say(note)
     size = "{:,} x {:,}".format(*codes.shape)

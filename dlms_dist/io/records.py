@@ -100,6 +100,15 @@ def record_exists(location: Location) -> bool:
     return not all(map(_LEAVINGS.fullmatch, contents(absolute(location))))
 
 
+def group_header(attributes: dict[str, Any]) -> bytes:
+    """A Zarr group's ``zarr.json``. Each of its arrays is then made at its own path.
+
+    Zarr would make an array's groups with hard links, which FAT and some file servers lack.
+    """
+    group = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+    return json.dumps(group, indent=2).encode()
+
+
 @contextmanager
 def _claim(location: Location, kind: str) -> Iterator[Output]:
     with (
@@ -166,14 +175,13 @@ def _write(output: Output, kind: str, content: dict[str, Any]) -> None:
         "arrays": prefix,
         "content": extract(content),
     }
-    # A store of its own, or Zarr would create the root's zarr.json along with the first array.
-    inner = zarr_store(f"{output.location}/{prefix}", read_only=False)
+    files.write_bytes(f"{output.location}/{prefix}/{_HEADER}", group_header({}))
     for number, array in enumerate(arrays):
         data = np.atleast_1d(array)
         rows = max(1, min(len(data), _CHUNK_BYTES // max(1, data[:1].nbytes)))
         chunks = (rows, *(max(1, size) for size in data.shape[1:]))
-        create_array(inner, str(number), data=data, chunks=chunks)
+        store = zarr_store(f"{output.location}/{prefix}/{number}", read_only=False)
+        create_array(store, data=data, chunks=chunks)
     files.flush(f"{output.location}/{prefix}")
-    group = {"zarr_format": 3, "node_type": "group", "attributes": {"dlms": header}}
-    files.write_bytes(f"{output.draft}/{_HEADER}", json.dumps(group, indent=2).encode())
+    files.write_bytes(f"{output.draft}/{_HEADER}", group_header({"dlms": header}))
     output.commit_file(_HEADER)

@@ -10,18 +10,15 @@ import numpy as np
 import zarr
 
 from dlms_dist.io import files
-from dlms_dist.io.arrays import COMPLETE, create_array, zarr_store
-from dlms_dist.io.files import exists as exists
-from dlms_dist.io.files import remove as remove
+from dlms_dist.io.arrays import ARRAY, COMPLETE, KIND, create_array, zarr_store
 from dlms_dist.io.locations import Location, absolute, redact
+from dlms_dist.io.records import group_header
 from dlms_dist.io.writing import WORK, Output, claim, contents
 from dlms_dist.io.writing import write_text as write_text
 
 #: Large enough to read at full speed, and small enough for the leanest worker.
 CHUNK_BYTES = 1 << 22
-ARRAY = "data"
 
-_KIND = "dlms_store"
 _HEADER = "zarr.json"
 #: What a store holds beside its header. Anything else in its folder is the user's, and stays.
 _ENTRIES = (ARRAY, "index", "plan")
@@ -33,7 +30,7 @@ def store_state(location: str, kind: str) -> Literal["absent", "partial", "whole
     if all(name.startswith("zarr.") and name.endswith(".partial") for name in held):
         return "absent"
     group, array = _attributes(location), _attributes(f"{location}/{ARRAY}")
-    if group and group.get(_KIND) == kind:
+    if group and group.get(KIND) == kind:
         if array is None:  # an ingest removes its plan last
             return "damaged" if "index" in held and "plan" not in held else "partial"
         return "whole" if array.get(COMPLETE) else "partial"
@@ -58,15 +55,13 @@ def begin_store(
     attributes: dict[str, Any] | None = None,
 ) -> None:
     """Start an empty store, in place of an earlier one of the same ``kind``."""
-    store = zarr_store(location, read_only=False)
     if store_state(location, kind) == "absent":
-        zarr.create_group(store, attributes={_KIND: kind})
+        _replace_header(location, group_header({KIND: kind}))
     # The group's own mark stays, so that a kill here leaves a store that we may still replace.
     for name in (f"{ARRAY}/{_HEADER}", *_ENTRIES):
         files.remove(f"{location}/{name}")
     create_array(
-        store,
-        ARRAY,
+        zarr_store(f"{location}/{ARRAY}", read_only=False),
         shape=shape,
         dtype=dtype,
         chunks=(chunk_rows, *shape[1:]),
@@ -89,15 +84,19 @@ def write_rows(rows: np.ndarray, numbers: range, *, location: str) -> int:
 
 def finish_store(location: str, n_rows: int) -> None:
     """Cut the array to ``n_rows`` and mark it complete."""
-    array, header = writable(location), f"{location}/{ARRAY}/{_HEADER}"
+    array = writable(location)
     # Not Zarr's ``resize``, whose deleting would expand any "*?[" in a URL.
     for chunk in range(math.ceil(n_rows / array.chunks[0]), array.cdata_shape[0]):
         files.remove(f"{location}/{ARRAY}/c/{chunk}")
-    metadata = json.loads(files.read_bytes(header))
+    metadata = json.loads(files.read_bytes(f"{location}/{ARRAY}/{_HEADER}"))
     metadata["shape"][0], metadata["attributes"][COMPLETE] = n_rows, True
-    files.write_bytes(draft := f"{header}.partial", json.dumps(metadata, indent=2).encode())
     files.flush(f"{location}/{ARRAY}")
-    files.move(draft, header)
+    _replace_header(f"{location}/{ARRAY}", json.dumps(metadata, indent=2).encode())
+
+
+def _replace_header(node: str, content: bytes) -> None:
+    files.write_bytes(draft := f"{node}/{_HEADER}.partial", content)
+    files.move(draft, f"{node}/{_HEADER}")
     files.remove(draft)
 
 
@@ -119,9 +118,7 @@ def claim_store(
 
 
 @contextmanager
-def replacing(
-    location: Location, kind: str, *, resumable: bool, overwrite: bool = True
-) -> Iterator[str]:
+def replacing(location: Location, kind: str, *, resumable: bool, overwrite: bool) -> Iterator[str]:
     """Where to write a store, so that a whole one at ``location`` lasts until the new one is.
 
     What a failed job wrote is kept only if it is ``resumable``.

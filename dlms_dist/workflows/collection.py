@@ -6,23 +6,22 @@ worker starts or any image is decoded.
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import dask
 import numpy as np
 
 from dlms_dist.estimators.base import take_in
-from dlms_dist.io.arrays import open_store
+from dlms_dist.io.arrays import ARRAY, open_store
 from dlms_dist.io.catalogue import Catalogue, Preprocessing, read_catalogue
 from dlms_dist.io.folders import Listing, is_store, list_folder
 from dlms_dist.io.items import FileNames, Items, RowNumbers
 from dlms_dist.io.locations import Location, absolute, is_url, redact
-from dlms_dist.io.stores import ARRAY
+from dlms_dist.io.writing import Output, contents, temporary_folder
 from dlms_dist.workflows.ingest import ingest_listing, up_to_date
 from dlms_dist.workflows.result import Collection
 
@@ -60,18 +59,21 @@ class Source:
         rows = {name: row for row, name in enumerate(collection.items)}
         return np.array([rows.get(name, -1) for name in self.names], np.int64)
 
-    def open(self, store: str, earlier: str | None = None, *, overwrite: bool) -> Collection:
+    def open(self, store: str, *earlier: str, overwrite: bool) -> Collection:
         """The data, on the active client. A folder is ingested into ``store``.
 
         An ``earlier`` store serves in its place if it is up to date, and otherwise lends its rows.
         """
         array, catalogue = self.array, self.catalogue
         if self.listing:
-            if earlier and (catalogue := up_to_date(earlier, self.listing, self.asked)):
-                store = earlier
+            for other in earlier:
+                if catalogue := up_to_date(other, self.listing, self.asked):
+                    store = other
+                    break
             else:
+                donor = next(filter(contents, earlier), None)
                 catalogue = ingest_listing(
-                    self.listing, store, self.asked, overwrite=overwrite, donor=earlier
+                    self.listing, store, self.asked, overwrite=overwrite, donor=donor
                 )
             array = open_store(store)
         data, title = take_in(array), os.path.basename(redact(self.location))
@@ -84,24 +86,34 @@ class Source:
             catalogue.folder,
             catalogue.preprocessing,
             catalogue.skipped,
+            file_digests(catalogue),
         )
+
+
+def file_digests(catalogue: Catalogue) -> dict[str, np.ndarray]:
+    """The best that a catalogue knows of its files' content, as ``Collection.digests``."""
+    known = {"files": catalogue.digests, "stamped files": catalogue.keys}
+    return {kind: digests for kind, digests in known.items() if digests is not None}
 
 
 def find_source(
     data: Location,
     asked: Preprocessing | None = None,
     absent: Literal["error", "fill"] = "error",
+    exclude: Sequence[str] = (),
 ) -> Source:
     """See what ``data`` is, without reading it. ``asked`` is how a folder is to be ingested."""
     location = absolute(data)
+    if is_image_folder(location):
+        if location.lower().endswith(".zarr"):
+            raise FileNotFoundError(f"no Zarr store at {location}: its metadata are missing")
+        listing = list_folder(location, exclude)
+        return Source(location, listing.n_bytes, listing, asked=asked or Preprocessing())
+    if exclude:
+        raise ValueError(f"--exclude is for a folder of images, and {redact(location)} is not one")
     if not is_url(location):
         if not os.path.exists(location):
             raise FileNotFoundError(f"no folder, Zarr store or .npy file at {location}")
-        if os.path.isdir(location) and not is_store(location):
-            if location.lower().endswith(".zarr"):
-                raise FileNotFoundError(f"no Zarr store at {location}: its metadata are missing")
-            listing = list_folder(location)
-            return Source(location, listing.n_bytes, listing, asked=asked or Preprocessing())
         if os.path.isfile(location) and not location.lower().endswith(".zip"):
             array = _map_npy(location)
             return Source(location, array.nbytes, array=array)
@@ -109,6 +121,11 @@ def find_source(
     n_bytes = math.prod(store.shape) * store.dtype.itemsize
     catalogue = read_catalogue(location) if store.path == ARRAY else None
     return Source(location, n_bytes, array=store, catalogue=catalogue)
+
+
+def is_image_folder(location: str) -> bool:
+    """Whether it is a local folder, and no Zarr store."""
+    return os.path.isdir(location) and not is_store(location)
 
 
 def _map_npy(path: str) -> np.ndarray:
@@ -133,38 +150,34 @@ def remember_preprocessing(model: Any, collection: Collection) -> None:
     model.preprocessing_ = recipe and asdict(recipe)
 
 
-def find_source_for(model: Any, data: Location, absent: Literal["error", "fill"]) -> Source:
+def find_source_for(
+    model: Any, data: Location, absent: Literal["error", "fill"], exclude: Sequence[str] = ()
+) -> Source:
     """``find_source``, for rows that must be made as the model's own were."""
     saved = getattr(model, "preprocessing_", None)
     recipe = Preprocessing.of(**saved) if saved else None
-    source = find_source(data, recipe, absent)
+    source = find_source(data, recipe, absent, exclude)
     if source.listing and not recipe:
         raise ValueError(
             "the model was not fitted on 8-bit images, so it does not say how to turn files into "
             f"rows; give an array of items of shape {tuple(model.item_shape_)}"
         )
     theirs = source.catalogue and source.catalogue.preprocessing
-    if recipe and theirs and recipe != theirs:
-        raise ValueError(
-            f"{redact(source.location)} holds {theirs}, but the model was fitted on "
-            f"{'those of other weights' if str(recipe) == str(theirs) else recipe}; "
-            "give the folder of images in its place"
-        )
+    if recipe and theirs:
+        recipe.require_alike(theirs, redact(source.location))
     return source
 
 
 @contextmanager
-def scratch_store(source: Source, beside: str | None) -> Iterator[str]:
-    """Where to ingest a folder for one job: beside the output, which workers can reach."""
+def scratch_store(source: Source, output: Output | None) -> Iterator[str]:
+    """Where to ingest a folder for one job: with the output, which workers can reach."""
     if not source.listing:
         yield ""
-        return
-    parent = dask.config.get("temporary-directory", None)
-    if beside and not is_url(beside):
-        parent = os.path.dirname(beside)
-        os.makedirs(parent, exist_ok=True)
-    with TemporaryDirectory(prefix=".dlms-", dir=parent) as folder:
-        yield os.path.join(folder, "images.zarr")
+    elif output and not is_url(output.scratch):
+        yield f"{output.scratch}/images.zarr"
+    else:
+        with temporary_folder(dask.config.get("temporary-directory", None)) as folder:
+            yield f"{folder}/images.zarr"
 
 
 def skipped_note(skipped: Any) -> list[str]:

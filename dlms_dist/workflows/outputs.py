@@ -1,26 +1,26 @@
 """A folder of results, and the other files that jobs write."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import chain
-from tempfile import TemporaryDirectory
 from typing import Any
 
-import fsspec
 import numpy as np
 
 from dlms_dist.blocks.plan import Plan
 from dlms_dist.blocks.sources import as_data
-from dlms_dist.io import stores
+from dlms_dist.io import files, stores
 from dlms_dist.io.answers import NO_CLUSTER
 from dlms_dist.io.catalogue import Catalogue, write_catalogue
-from dlms_dist.io.folders import require_only_links, write_links
 from dlms_dist.io.items import as_cell
-from dlms_dist.io.locations import explained, is_url, redact
-from dlms_dist.io.records import require_writable
-from dlms_dist.workflows.ingest import require_shared
+from dlms_dist.io.links import require_only_links, write_links
+from dlms_dist.io.locations import Location, absolute
+from dlms_dist.io.records import record_exists, require_replaceable
+from dlms_dist.io.writing import Output, claim, contents, require_apart, require_free, write_text
+from dlms_dist.workflows.collection import Source
+from dlms_dist.workflows.ingest import KIND, require_shared
 from dlms_dist.workflows.result import Collection
 
 CLUSTERS = "clusters.csv"
@@ -30,64 +30,106 @@ REPORT = "report.html"
 SKIPPED = "skipped.csv"
 LINKS = "clusters"
 IMAGES = "images.zarr"
+#: What ``dlms assign`` and ``dlms cluster`` write. The table marks the rest as whole.
+ASSIGNMENT = (CLUSTERS, SKIPPED, LINKS)
+RESULT = (*ASSIGNMENT, REPORT, MODEL, JOB)
 
 _CODES = "codes"
 _LINES_AT_ONCE = 1 << 16
-
-
-def require_free(location: str, overwrite: bool) -> None:
-    """Refuse to replace an earlier result unless told to."""
-    if not overwrite and stores.exists(location):
-        raise FileExistsError(
-            f"{redact(location)} exists; choose another --out, or pass --overwrite to replace it"
-        )
 
 
 @dataclass(frozen=True)
 class ResultFolder:
     """A job's files, called ``names``, which replace those of an earlier job only at the end."""
 
-    location: str
+    output: Output
     names: tuple[str, ...]
 
     def check(self, overwrite: bool) -> None:
         """Fail now where writing the results would fail after the job."""
-        if os.path.isfile(self.location):
-            raise FileExistsError(f"{self.location} is a file, and the results need a folder")
         for name in self.names:
-            path = f"{self.location}/{name}"
+            path = f"{self.output.location}/{name}"
             require_free(path, overwrite)
             if name in (MODEL, JOB):
-                require_writable(path, name.removesuffix(".zarr"))
-            elif name == LINKS and os.path.lexists(path):
+                require_replaceable(path, name.removesuffix(".zarr"))
+            elif name != LINKS:
+                _require_no_folder(path)
+            elif contents(path):
                 require_only_links(path)
-            elif os.path.isdir(path):
-                raise FileExistsError(f"{path} is a folder; move it away")
+
+    def image_stores(self, source: Source) -> list[str]:
+        """Where to ingest images, and then the store, if any, that an earlier result needs."""
+        own = f"{self.output.location}/{IMAGES}"
+        if not source.listing or set(self.names).isdisjoint(contents(self.output.location)):
+            return [own]
+        stores.store_state(own, KIND)  # which refuses what is not ours to replace
+        return [f"{self.output.draft}/{IMAGES}", own]
 
     @contextmanager
-    def writing(self) -> Iterator[str]:
-        """A local folder to write in. If that succeeds, its files move into place."""
-        parent = None if is_url(self.location) else self.location
-        if parent:
-            os.makedirs(parent, exist_ok=True)
-        with TemporaryDirectory(prefix=".dlms-", dir=parent) as draft:
+    def writing(self, collection: Collection) -> Iterator[str]:
+        """A folder to write in. If that succeeds, its files move into place, with new images."""
+        draft = self.output.draft
+        self._discard()  # what a killed job left
+        try:
             yield draft
             self.check(overwrite=True)
-            with explained(f"cannot write to {self.location}"):
-                # clusters.csv is first to go and last to come, so it marks a whole result.
-                for name in self.names:
-                    if not parent:
-                        stores.remove(f"{self.location}/{name}")
-                    elif os.path.lexists(path := os.path.join(parent, name)):
-                        os.rename(path, os.path.join(draft, f"{name}.old"))
-                files, root = fsspec.url_to_fs(self.location)
-                for name in reversed(self.names):
-                    if not os.path.exists(path := os.path.join(draft, name)):
-                        continue
-                    if parent:
-                        os.rename(path, os.path.join(parent, name))
-                    else:
-                        files.put(path, f"{root}/{name}", recursive=True)
+        except BaseException:
+            self._discard()
+            raise
+        is_drafted = getattr(collection.data.source, "store", None) == absolute(f"{draft}/{IMAGES}")
+        self.output.commit((*self.names, *[IMAGES] * is_drafted))
+
+    def _discard(self) -> None:
+        """Only the draft's images are of use to another job."""
+        for name in set(self.names).intersection(files.names(self.output.draft)):
+            files.remove(f"{self.output.draft}/{name}")
+
+
+@contextmanager
+def claim_folder(
+    location: str, names: tuple[str, ...], inputs: Sequence[Location], overwrite: bool
+) -> Iterator[ResultFolder]:
+    """Be the one writer of a folder of results."""
+    if os.path.isfile(location):
+        raise FileExistsError(f"{location} is a file, and the results need a folder")
+    require_apart([f"{location}/{name}" for name in names], inputs)
+    with claim(location, resumable=JOB in names) as output:
+        results = ResultFolder(output, names)
+        results.check(overwrite)
+        yield results
+
+
+@contextmanager
+def claim_file(location: str, inputs: Sequence[Location], overwrite: bool) -> Iterator[Output]:
+    """Be the one writer of a table or a page."""
+    require_apart([location], inputs)
+    _require_no_folder(location)
+    with claim(location, is_file=True) as output:
+        require_free(location, overwrite)
+        yield output
+
+
+@contextmanager
+def claim_model(location: str, inputs: Sequence[Location], overwrite: bool) -> Iterator[Output]:
+    """Be the one writer of a model."""
+    require_apart([location], inputs)
+    require_replaceable(location, "model")
+    with claim(location) as output:
+        require_free(location, overwrite or not record_exists(location))
+        yield output
+
+
+def claim_codes(
+    location: str, inputs: Sequence[Location], overwrite: bool
+) -> AbstractContextManager[Output]:
+    """Be the one writer of a store of codes."""
+    require_apart([location], inputs)
+    return stores.claim_store(location, _CODES, resumable=False, overwrite=overwrite)
+
+
+def _require_no_folder(path: str) -> None:
+    if os.path.isdir(path) or contents(path) not in ([], [os.path.basename(path)]):
+        raise FileExistsError(f"{path} is a folder; move it away")
 
 
 @dataclass(frozen=True)
@@ -115,26 +157,26 @@ class Assignment:
                 for cell, number, share in zip(*columns, strict=True)
             )
 
-    def write_table(self, path: str) -> None:
+    def write_table(self, path: Location) -> None:
         """Write ``clusters.csv``."""
         texts = chain(self.collection.items or (), self.names.values())
-        stores.write_text(path, self.lines(), _encoding(texts))
+        write_text(path, self.lines(), _encoding(texts))
 
     def write(self, folder: str, links: bool) -> None:
         """Write the table, the files that were skipped and, if asked, folders of links."""
-        files = self.collection
+        found = self.collection
         self.write_table(f"{folder}/{CLUSTERS}")
-        _write_skipped(f"{folder}/{SKIPPED}", files.skipped)
+        _write_skipped(f"{folder}/{SKIPPED}", found.skipped)
         if links:
-            assert files.folder and files.items
+            assert found.folder and found.items
             groups = map(_spell, self.clusters.tolist())
-            write_links(f"{folder}/{LINKS}", files.folder, files.items, groups)
+            write_links(f"{folder}/{LINKS}", found.folder, found.items, groups)
 
 
 def _write_skipped(path: str, skipped: Mapping[str, str]) -> None:
     if skipped:
         lines = [f"{as_cell(name)},{as_cell(reason)}\n" for name, reason in skipped.items()]
-        stores.write_text(path, ["item,reason\n", *lines], _encoding(skipped))
+        write_text(path, ["item,reason\n", *lines], _encoding(skipped))
 
 
 def _spell(cluster: int) -> str:
@@ -146,13 +188,7 @@ def _encoding(names: Iterable[str]) -> str:
     return "utf-8" if all(map(str.isascii, names)) else "utf-8-sig"
 
 
-def check_codes_target(location: str, overwrite: bool) -> None:
-    """Refuse a place that ``write_codes`` must not write to."""
-    if stores.store_state(location, _CODES) == "whole":
-        require_free(location, overwrite)
-
-
-def write_codes(location: str, codes: Any, collection: Collection) -> None:
+def write_codes(output: Output, codes: Any, collection: Collection) -> None:
     """Stream a lazy array, dense or sparse, from the workers into a dense store."""
     n_rows, width = codes.shape
     if hasattr(codes._meta, "toarray"):
@@ -163,8 +199,8 @@ def write_codes(location: str, codes: Any, collection: Collection) -> None:
     step = max(1, min(tallest, stores.CHUNK_BYTES // (width * codes.dtype.itemsize)))
     edges = (*range(0, n_rows, tallest // step * step), n_rows)
     blocks = as_data(codes, plan=Plan(edges, step)).blocks
-    numbers = blocks.place(list(map(range, edges[:-1], edges[1:])))
-    with stores.replacing(location, _CODES, resumable=False) as draft:
+    numbers = blocks.place(list(map(range, edges[:-1], edges[1:], strict=True)))
+    with stores.replacing(output, _CODES, resumable=False, overwrite=True) as draft:
         stores.begin_store(draft, _CODES, codes.shape, codes.dtype, step)
         require_shared(blocks.runner, draft, "zarr.json")
         written = blocks.sum("write-codes", stores.write_rows, numbers, location=draft)
@@ -174,8 +210,8 @@ def write_codes(location: str, codes: Any, collection: Collection) -> None:
         stores.finish_store(draft, int(written))
 
 
-def write_open_pairs(path: str, collection: Collection, links: np.ndarray) -> None:
+def write_open_pairs(path: Location, collection: Collection, links: np.ndarray) -> None:
     """Write a pairs file whose last column is for the user to fill in."""
     first, second = (collection.names(column) for column in links.T)
     lines = [f"{as_cell(a)},{as_cell(b)},\n" for a, b in zip(first, second, strict=True)]
-    stores.write_text(path, ["a,b,relation\n", *lines], _encoding(lines))
+    write_text(path, ["a,b,relation\n", *lines], _encoding(lines))

@@ -1,7 +1,7 @@
 """What a job works on and what it found, as the pages read them."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -27,6 +27,7 @@ class Collection:
 
     Images from files also have ``items``, each row's path relative to ``folder``; the
     ``preprocessing`` that made the rows; and the reason for each file that was ``skipped``.
+    ``digests`` are arrays with a value for each row, which changes when its file's content does.
     """
 
     data: Data
@@ -35,6 +36,7 @@ class Collection:
     folder: str | None = None
     preprocessing: Preprocessing | None = None
     skipped: Mapping[str, str] = field(default_factory=dict)
+    digests: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def n_items(self) -> int:
@@ -57,7 +59,10 @@ class Collection:
         if self.items and self.folder and os.path.isdir(self.folder):
             paths = [os.path.join(self.folder, self.items[row]) for row in wanted]
             groups = (paths[first : first + 32] for first in range(0, len(paths), 32))
-            read = each("read-pictures", partial(_originals, side=side), groups, Threads())
+            scale = self.preprocessing.scale if self.preprocessing else None
+            runner = Threads()
+            load = partial(read_picture, side=side, scale=scale, room=runner.process_memory)
+            read = each("read-pictures", partial(_originals, load), groups, runner)
             found = list(chain.from_iterable(read))
         elif not has_pixels:
             return None
@@ -82,13 +87,13 @@ class Collection:
         return [Image.fromarray(p) for p in pixels]
 
 
-def _originals(paths: list[str], side: int) -> list[Image.Image | None]:
-    return [_original(path, side) for path in paths]
+def _originals(load: Callable[[str], Image.Image], paths: list[str]) -> list[Image.Image | None]:
+    return [_original(load, path) for path in paths]
 
 
-def _original(path: str, side: int) -> Image.Image | None:
+def _original(load: Callable[[str], Image.Image], path: str) -> Image.Image | None:
     try:
-        return read_picture(path, side)
+        return load(path)
     except UnusableImageError, OSError:
         return None
 

@@ -11,10 +11,8 @@ import time
 from pathlib import Path
 from statistics import mode
 
-import dask
 import numpy as np
 import pytest
-import zarr
 from sklearn.metrics import adjusted_rand_score
 
 import dlms_dist
@@ -23,75 +21,8 @@ from dlms_dist.cli.main import main
 from dlms_dist.io import stores
 from dlms_dist.progress import Iteration, listen
 from dlms_dist.workflows import ingest
+from tests.commands import DLMS, IMAGES, clusters, kind_of, snapshot, table
 from tests.pictures import kinds, pattern, write_folder
-
-DLMS = [sys.executable, "-m", "dlms_dist.cli"]
-ODD = ["=1+1.png", "<b>&'x'.png", 'a,"b";c.png', "猫 Ёж.png"]
-IMAGES = kinds(3, 15) | {name: pattern(0, 50 + n) for n, name in enumerate(ODD)}
-
-
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with dask.config.set(scheduler="threads"):
-        yield
-
-
-@pytest.fixture
-def dlms(capsys):
-    """Run a command that must succeed or, given ``error``, fail with one line that matches it."""
-
-    def run(command, error=None):
-        status = main(command.split())
-        out, err = capsys.readouterr()
-        assert status == (1 if error else 0), err
-        if error:
-            assert re.fullmatch(f"dlms: error: .*{error}.*\n", err), err
-        return out
-
-    return run
-
-
-def kind_of(name):
-    return int(name[4]) if name.startswith("kind") else 0
-
-
-def write_pairs(path, items, labels, count, seed=0):
-    links = np.random.default_rng(seed).integers(len(items), size=(count, 2))
-    rows = [(items[a], items[b], "same" if labels[a] == labels[b] else "no") for a, b in links]
-    with open(path, "w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([("a", "b", "relation"), *rows])
-
-
-def table(path):
-    with open(path, newline="", encoding="utf-8-sig") as file:
-        return list(csv.DictReader(file))
-
-
-def clusters(folder):
-    rows = table(f"{folder}/clusters.csv")
-    return {row["item"].removeprefix("./"): row["cluster"] for row in rows}
-
-
-def snapshot(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
-
-
-@pytest.fixture
-def photos(tmp_path):
-    write_folder(tmp_path / "photos", IMAGES)
-    write_pairs("pairs.csv", list(IMAGES), [kind_of(name) for name in IMAGES], 150)
-
-
-@pytest.fixture
-def rows():
-    """Rows of three classes in rows.npy and rows.zarr, with pairs.csv."""
-    rng, labels = np.random.default_rng(0), np.arange(240) % 3
-    X = (4 * rng.normal(size=(3, 12))[labels] + rng.normal(size=(240, 12))).astype(np.float32)
-    np.save("rows.npy", X)
-    zarr.create_array("rows.zarr", data=X, chunks=(50, 5))
-    write_pairs("pairs.csv", range(240), labels, 240)
-    return X, labels
 
 
 def test_help_imports_nothing_heavy():
@@ -231,7 +162,7 @@ def test_assign(dlms, photos):
     assert os.listdir("placed/clusters/none") == ["stranger.png"]
     assert dlms("assign result new") == Path("placed/clusters.csv").read_text()
     dlms("assign result new --out result --overwrite", "holds a clustering")
-    assert not list(Path().glob(".dlms-*"))
+    assert [path.name for path in Path().rglob(".dlms*")] == [".dlms-links"]
 
 
 @pytest.mark.parametrize("method", ["dlms", "trace-ratio", "dictionary"])
