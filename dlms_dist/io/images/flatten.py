@@ -36,6 +36,8 @@ def flatten(
 
     ``levels`` are black and white for ``Samples``, and ``transform`` is ``to_srgb``'s result.
     """
+    if isinstance(stored, Image.Image) and (stored.size, orientation) == (size, 1):
+        return _reduce(stored, transform, mode, (1, 1))
     width, height = upright(stored.size, orientation)
     most_rows = max(1, BAND_PIXELS // width)
     across = width // (_REDUCING_GAP * size[0]) or 1

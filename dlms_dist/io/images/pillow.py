@@ -30,6 +30,8 @@ _KINDS = {"I": "integer", "I;16": "integer", "F": "float"}
 _GREY_MODES = ("1", "L", "LA", "La", *_KINDS)
 #: Bytes a pixel that a decoder holds beside Pillow's image: its planes, and their copies.
 _BUFFERS = {"WEBP": 12, "AVIF": 14, "HEIF": 12, "TIFF": 4}
+#: Where Pillow finds an orientation.
+_NOTES = frozenset(("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp"))
 _END_OF_JPEG = b"\xff\xd9"
 
 
@@ -104,7 +106,7 @@ def describe(image: Any, file: BinaryIO, n_bytes: int) -> Decoder:
         footprint = Footprint(2 * n_bytes + held + _BUFFERS[image.format] * pixels)
     else:
         footprint = Footprint(3 * held if kind else held)  # two copies on the way to an array
-    size = upright(image.size, _early_orientation(image))
+    size = upright(image.size, _orientation(image))
     profile = info.get("icc_profile")
     return Decoder(size, colour, kind, profile, footprint, partial(decode, image, file))
 
@@ -123,14 +125,12 @@ def _is_colour(image: Image.Image) -> bool:
 
 
 def _orientation(image: Image.Image) -> int:
-    with suppress(Exception):  # damaged notes leave the picture whole
-        return as_orientation(image.getexif().get(ExifTags.Base.Orientation))
+    # Pillow turns a TIFF itself. Looking in vain would be much of the work for a small PNG.
+    if image.format != "TIFF" and not _NOTES.isdisjoint(image.info):
+        with suppress(Exception):  # damaged notes leave the picture whole
+            # Not a PNG's own method, which would decode it in search of more.
+            return as_orientation(Image.Image.getexif(image).get(ExifTags.Base.Orientation))
     return 1
-
-
-def _early_orientation(image: Image.Image) -> int:
-    # A PNG would be decoded in search of its EXIF, and a TIFF's size is upright already.
-    return _orientation(image) if "exif" in image.info else 1
 
 
 def _decode(image: Any, _: BinaryIO, mode: str, side: int) -> tuple[Image.Image | Samples, int]:
@@ -149,7 +149,7 @@ def _decode_deep_png(image: Any, file: BinaryIO, *_: object) -> tuple[Samples, i
     values = np.atleast_3d(imagecodecs.png_decode(file.read()))
     has_alpha = values.shape[2] in (2, 4)
     colours, alpha = (values[..., :-1], values[..., -1]) if has_alpha else (values, None)
-    return Samples(colours, 65535, alpha), _early_orientation(image)
+    return Samples(colours, 65535, alpha), _orientation(image)
 
 
 def _decode_jpeg(

@@ -2,10 +2,11 @@
 
 import errno
 import hashlib
+import io
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _UNKNOWN = "not a JPEG, PNG, HEIC, AVIF, TIFF, WebP, GIF, BMP or PGM image"
 #: The storage's fault and not the file's: skipping would leave a good image out for ever.
 _OUTAGES = (errno.ENOENT, errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENOTCONN, errno.ETIMEDOUT)
+_BUFFER_BYTES = 1 << 16
 _DIGEST_BYTES = 1 << 16
 
 
@@ -85,6 +87,7 @@ def read_picture(
         shrink = min(1, side / max(decoder.size))
         width, height = (max(1, round(shrink * length)) for length in decoder.size)
         picture = _render(decoder, "RGB" if decoder.colour else "L", (width, height), scale, room)
+    picture = picture.copy()  # a plain image, which holds on to no file
     picture.info.clear()  # a camera's notes, such as where it was, stay out of the pages
     return picture
 
@@ -119,15 +122,12 @@ def _reserve(decoder: Decoder, side: int, room: float) -> Reservation:
 def _opened(source: File) -> Iterator[tuple[Decoder, BinaryIO]]:
     """The decoder of a file. Whatever is wrong with the file, inside too, is its one error."""
     try:
-        with (
-            open(source, "rb")
-            if isinstance(source, str | os.PathLike)
-            else nullcontext(source) as file,
-            pillow.settings,
-        ):
+        with _binary(source) as file, pillow.settings:
             if not (n_bytes := file.seek(0, os.SEEK_END)):
                 raise UnusableImageError("empty file")
             file.seek(0)
+            if n_bytes <= _BUFFER_BYTES:  # or a decoder's many seeks would each be a system call
+                file = io.BytesIO(file.read(n_bytes))
             opener = open_tiff if file.read(4) in _TIFF_STARTS else pillow.open_image
             decoder = opener(file, n_bytes)
             if not 0 < (pixels := math.prod(decoder.size)) <= MAX_PIXELS:
@@ -145,6 +145,12 @@ def _opened(source: File) -> Iterator[tuple[Decoder, BinaryIO]]:
         if isinstance(error, OSError) and error.errno in _OUTAGES:
             raise OSError(f"cannot read {source}: {error.strerror}") from None
         raise UnusableImageError(getattr(error, "strerror", None) or f"damaged: {error}") from None
+
+
+def _binary(source: File) -> AbstractContextManager[BinaryIO]:
+    if isinstance(source, str | os.PathLike):
+        return open(source, "rb", _BUFFER_BYTES)
+    return nullcontext(source)
 
 
 def _digest(file: BinaryIO) -> int:

@@ -2,12 +2,13 @@
 
 import math
 import operator
+from contextlib import suppress
 from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
 import tifffile
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from dlms_dist.io.images import pillow
@@ -40,7 +41,10 @@ def open_tiff(file: BinaryIO, n_bytes: int) -> Decoder:
     # Pillow knows palettes, inks, fax and YCbCr, but only on a file's main chain of pages.
     if page.is_subifd:
         raise UnusableImageError("a TIFF whose picture is nested in a preview; save it plainly")
-    image = Image.open(file, formats=["TIFF"])
+    try:
+        image = Image.open(file, formats=["TIFF"])
+    except UnidentifiedImageError:
+        raise UnusableImageError("a TIFF with unusual colours; save it as grey or RGB") from None
     image.seek(page.index)
     return pillow.describe(image, file, n_bytes)
 
@@ -51,11 +55,12 @@ def _picture(tiff: tifffile.TiffFile) -> Any:
         raise UnusableImageError(SEVERAL)  # ImageJ lists only the first page of a large stack
     pictures = []
     for parent in (page.aspage() for page in tiff.pages):
-        for page in (parent, *(nested.aspage() for nested in parent.pages or ())):
+        family = [parent, *(nested.aspage() for nested in parent.pages or ())]
+        for page in family:
             if page.is_dng or page.photometric in _SENSOR_DATA:
                 raise UnusableImageError("a camera's RAW file; export it as JPEG or TIFF")
-            if page.shape and not (page.is_reduced or page.is_mask):
-                pictures.append(page)
+        # What is nested in a picture is its overview, whether or not it is marked as one.
+        pictures += [p for p in family if p.shape and not (p.is_reduced or p.is_mask)][:1]
         if len(pictures) > 1:
             raise UnusableImageError(SEVERAL)
     return pictures[0] if pictures else tiff.pages.first
@@ -92,13 +97,16 @@ def _decode(
     values = stored[0] if len(stored) == 1 else np.moveaxis(stored[..., 0], 0, 2)
     bits = int(np.max(page.bitspersample)) - (page.dtype.kind == "i")
     alpha = min(alphas, default=None)
-    no_data = page.tags.valueof("GDAL_NODATA")
+    no_data = None
+    if kind_of(page.dtype):
+        with suppress(TypeError, ValueError):  # the tag is absent, or is no number
+            no_data = float(page.tags.valueof("GDAL_NODATA"))
     samples = Samples(
         values[..., :channels],
         full=1 if page.dtype.kind == "f" else 2**bits - 1,
         alpha=None if alpha is None else values[..., alpha],
         premultiplied=alpha is not None and alphas[alpha] == EXTRASAMPLE.ASSOCALPHA,
         white_is_zero=page.photometric == PHOTOMETRIC.MINISWHITE,
-        no_data=page.nodata if no_data and kind_of(page.dtype) else None,
+        no_data=no_data,
     )
     return samples, orientation

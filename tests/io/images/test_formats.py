@@ -131,6 +131,7 @@ SMALL = (np.zeros((8, 4), np.uint8), {"subfiletype": 1})
     [
         [(RAMP, {}), SMALL, SMALL],
         [(RAMP, {"subifds": 1}), SMALL],
+        [(RAMP, {"subifds": 1}), (SMALL[0], {})],
         [SMALL, (RAMP, {})],
         [(SMALL[0], {"subfiletype": 1, "subifds": 1}), (RAMP, {})],
         [(RAMP, {}), (RAMP > 9, {"subfiletype": 4, "photometric": "mask"})],
@@ -154,6 +155,7 @@ DNG = {"extratags": [(50706, "B", 4, (1, 4, 0, 0))]}
         ([(COLOURS, {"subfiletype": 1, "subifds": 1}), (RAMP, {"photometric": "cfa"})], "RAW"),
         ([(np.dstack([RAMP] * 5), {"photometric": 1, "planarconfig": 1})], "5 channels"),
         ([(RAMP.astype(np.complex64), {})], "not plain"),
+        ([(DEEP, {"photometric": "cielab"})], "unusual colours"),
     ],
 )
 def test_tiffs_that_are_not_one_picture(pages, reason):
@@ -185,6 +187,10 @@ def test_exif_rotation(format):
     assert_shows(file, RAMP, 5)
     assert read_picture(file, 8).size == (4, 8)
     assert not read_picture(file, 8).getexif()
+
+
+def test_rotation_of_a_tiff_that_pillow_decodes():
+    assert_shows(saved(_palette().rotate(90, expand=True), "TIFF", exif=turned(6)), RAMP)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
