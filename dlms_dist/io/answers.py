@@ -162,15 +162,12 @@ def read_labels(
     column: str | None = None,
     *,
     earlier: Mapping[int, int] | None = None,
-    strangers: bool = False,
 ) -> dict[int, str]:
     """The label of each item that has one, from the columns ``item,label`` or a named ``column``.
 
     Labels that differ only in case, spacing, width or a full stop are one, spelt as it first
     appears. For a corrected ``clusters.csv``, ``earlier`` has each item's uncorrected cluster.
     """
-    if strangers:
-        return {item: str(number) for item, number in read_clusters(path, items).items()}
     table = _labels_table(path, items, column)
     place, cluster, named = table.places[1], table.place("cluster"), table.place("label")
     if cluster is not None and named is not None and (not column or place == cluster):
@@ -221,7 +218,10 @@ def _labels_table(path: Location, items: Items, column: str | None) -> Table:
 def _labelled(
     table: Table, items: Items, places: list[int], *, strangers: bool = False
 ) -> Iterator[tuple[int, int, list[str | None]]]:
-    """Each row's line, its item, and its labels in the columns at ``places``."""
+    """Each row's line, its item, and its labels in the columns at ``places``.
+
+    With ``strangers``, lines that name none of ``items`` are passed over.
+    """
     width = len(table.header) if table.header else table.places[-1] + 1
     spellings: dict[str, str] = {}
     columns = [_Column(table, place, spellings) for place in places]
