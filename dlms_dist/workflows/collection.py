@@ -7,7 +7,7 @@ worker starts or any image is decoded.
 import math
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -21,8 +21,9 @@ from dlms_dist.io.catalogue import Catalogue, Preprocessing, read_catalogue
 from dlms_dist.io.folders import Listing, is_store, list_folder
 from dlms_dist.io.items import FileNames, Items, RowNumbers
 from dlms_dist.io.locations import Location, absolute, is_url, redact
-from dlms_dist.io.writing import Output, contents, temporary_folder
-from dlms_dist.workflows.ingest import ingest_listing, up_to_date
+from dlms_dist.io.stores import store_state
+from dlms_dist.io.writing import Output, temporary_folder
+from dlms_dist.workflows.ingest import KIND, ingest_listing, up_to_date
 from dlms_dist.workflows.result import Collection
 
 
@@ -66,12 +67,13 @@ class Source:
         """
         array, catalogue = self.array, self.catalogue
         if self.listing:
-            for other in earlier:
+            usable = list(filter(_is_whole, earlier))
+            for other in usable:
                 if catalogue := up_to_date(other, self.listing, self.asked):
                     store = other
                     break
             else:
-                donor = next(filter(contents, earlier), None)
+                donor = usable[0] if usable else None
                 catalogue = ingest_listing(
                     self.listing, store, self.asked, overwrite=overwrite, donor=donor
                 )
@@ -88,6 +90,13 @@ class Source:
             catalogue.skipped,
             file_digests(catalogue),
         )
+
+
+def _is_whole(store: str) -> bool:
+    """An earlier store only saves work, so one that is out of reach is passed over."""
+    with suppress(OSError):
+        return store_state(store, KIND) == "whole"
+    return False
 
 
 def file_digests(catalogue: Catalogue) -> dict[str, np.ndarray]:

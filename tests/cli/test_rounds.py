@@ -3,7 +3,9 @@
 import os
 import shutil
 import tarfile
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 
 import numpy as np
 import pytest
@@ -76,6 +78,27 @@ def test_files_may_be_moved_added_edited_and_decoded_anew(dlms, photos):
     assert clusters("two") == before | changes
     write_folder(Path("others"), {name: p[::-1] for name, p in IMAGES.items()})
     dlms("cluster others --previous one --out three", "holds none of its items")
+
+
+def test_a_result_is_read_from_a_server_without_listings(dlms, photos):
+    class Handler(SimpleHTTPRequestHandler):
+        def list_directory(self, path):
+            self.send_error(403)
+
+        def log_message(self, *_):
+            pass
+
+    dlms("cluster photos --clusters 3 --out one")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/one"
+        try:
+            assert "Wrote 5 pairs" in dlms(f"suggest {url} --count 5 --out next.csv")
+            assert dlms(f"assign {url} photos") == dlms("assign one photos")
+            dlms(f"cluster photos --clusters 3 --previous {url} --out two")
+        finally:
+            server.shutdown()
+    assert clusters("two") == clusters("one")
 
 
 def test_exclusions_carry_over(dlms, photos):
