@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from benchmarks.datasets import DATA, load
+from benchmarks.datasets import load, read_npz
 
 
 def _disturb(image, rng, light, pose):
@@ -60,16 +60,11 @@ def _uneven(name, sizes):
     return images[rows], labels[rows]
 
 
-def _cmu(labelling):
-    with np.load(DATA / "cmu_faces.npz") as file:
-        return file["images"], np.unique(file[labelling], return_inverse=True)[1]
-
-
 SETS = {
     "lit_faces": lit_faces,
     "many_faces": many_faces,
     "coil20_uneven": lambda: _uneven("coil20", np.linspace(72, 14, 20)),
     "usps_uneven": lambda: _uneven("usps", np.geomspace(700, 14, 10)),
-    "cmu_identity": lambda: _cmu("identity"),
-    "cmu_pose": lambda: _cmu("pose"),
+    "cmu_identity": lambda: read_npz("cmu_faces", labels="identity"),
+    "cmu_pose": lambda: read_npz("cmu_faces", labels="pose"),
 }
