@@ -12,9 +12,9 @@ from typing import Any, Literal
 
 import numpy as np
 import zarr
+from fsspec.asyn import get_loop, sync
 from zarr.abc.store import Store
 from zarr.codecs import BloscCodec, Crc32cCodec
-from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, WrapperStore, ZipStore
 
 from dlms_dist.io.chunks import read_rows
@@ -61,16 +61,16 @@ def _open_zip(path: str, version: tuple[int, ...]) -> ZipStore:
     # Opening parses an entry for every chunk, so each piece must not do it again.
     if not zipfile.is_zipfile(path):
         raise OSError(f"{path} is not a whole zip file; if it is being written, close it first")
-    return sync(ZipStore.open(path, mode="r"))
+    return ZipStore(path, mode="r")
 
 
 def _portable(store: Store) -> Store:
-    """``store``, safe to send to a worker: unpickling a zip that is open to write truncates it."""
+    """``store``, safe to send to a worker: the copy of a writable zip would write too."""
     if isinstance(store, ZipStore) and store.path:
         return _zip_store(absolute(store.path))
     if isinstance(store, WrapperStore):
         store = copy.copy(store)
-        store._store = _portable(store._store)
+        store._store = _portable(store._store)  # the name that Zarr documents for it
     return store
 
 
@@ -233,7 +233,7 @@ def _top_folder(store: Store) -> str:
     """Where the data begin: zipping a store's folder puts them one level down."""
     if not isinstance(store, ZipStore):
         return ""
-    names = (name.rpartition("/") for name in sync(_keys(store)))
+    names = (name.rpartition("/") for name in sync(get_loop(), _keys, store))
     folders = {folder for folder, _, name in names if name in METADATA}
     return os.path.commonpath(folders) if folders else ""
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import zarr
 from zarr.codecs import ShardingCodec
-from zarr.core.sync import sync
 from zarr.errors import ChunkNotFoundError
+from zarr.storage import LocalStore
 
 from dlms_dist.io.locations import redact
 from dlms_dist.io.remote import RequestError
@@ -103,7 +103,8 @@ def _blame(array: zarr.Array, numbers: np.ndarray, error: BaseException) -> OSEr
 
 
 def _is_empty(array: zarr.Array, key: str) -> bool:
-    return not sync((array.store_path / key).get())
+    """A file system leaves such a file after a crash. Other stores' count as corrupt."""
+    return isinstance(array.store, LocalStore) and not (array.store_path / key).get_sync()
 
 
 def _span(array: zarr.Array, band: int, height: int) -> str:

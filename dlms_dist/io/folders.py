@@ -1,4 +1,4 @@
-"""Finding the files of a collection, and folders of links to them."""
+"""Finding the files of a collection."""
 
 import fnmatch
 import hashlib
@@ -6,8 +6,8 @@ import logging
 import os
 import re
 import unicodedata
-from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -152,34 +152,3 @@ def list_folder(location: Location, exclude: str | Iterable[str] = ()) -> Listin
     files.sort()
     stamps = np.array([stamp for _, stamp in files], np.int64)
     return Listing(folder, [name for name, _ in files], stamps, n_bytes, skipped, excluded.patterns)
-
-
-def write_links(target: str, folder: str, names: Sequence[str], groups: Iterable[str]) -> None:
-    """Make ``target/group/`` for each group, with a symbolic link to each of its files."""
-    os.mkdir(target)
-    open(os.path.join(target, LINKS_MARK), "x").close()
-    taken: Counter[tuple[str, str]] = Counter()
-    made = set()
-    for name, group in zip(names, groups, strict=True):
-        if group not in made:
-            os.mkdir(os.path.join(target, group))
-            made.add(group)
-        # A file name holds 255 bytes, and some file systems ignore case.
-        link = base = os.fsencode(name.replace("/", "_"))[-240:].decode(errors="ignore")
-        while taken[group, link.casefold()]:
-            taken[group, base.casefold()] += 1
-            stem, suffix = os.path.splitext(base)
-            link = f"{stem}~{taken[group, base.casefold()]}{suffix}"
-        taken[group, link.casefold()] += 1
-        os.symlink(os.path.join(folder, name), os.path.join(target, group, link))
-
-
-def require_only_links(target: str) -> None:
-    """Refuse to let ``target`` be replaced if anything would be lost with it."""
-    if not os.path.isfile(os.path.join(target, LINKS_MARK)):
-        raise FileExistsError(f"{target} was not made by dlms; move it away")
-    for parent, _, names in os.walk(target):
-        for name in names:
-            path = os.path.join(parent, name)
-            if not (os.path.islink(path) or is_litter(name)):
-                raise FileExistsError(f"{path} is a file and not a link; move it out of {target}")

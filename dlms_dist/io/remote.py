@@ -1,12 +1,13 @@
 """Reading over a network, where requests fail now and then and listing may be forbidden."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteRequest
-from zarr.core.sync import sync
 from zarr.storage import WrapperStore
 lazy import aiohttp
 
@@ -40,7 +41,7 @@ class RemoteStore(WrapperStore):
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
         try:
-            value = await _retried(partial(self._store.get, key, prototype, byte_range))
+            value = await _retried(partial(super().get, key, prototype, byte_range))
         except Exception as error:  # each client has its own ways to fail
             is_forbidden = isinstance(error, PermissionError) or _status(error) == 403
             if is_forbidden and key.endswith(METADATA):
@@ -60,20 +61,31 @@ class RemoteStore(WrapperStore):
 def fetch(location: str) -> bytes:
     """The content of the file at an absolute path or URL."""
     with explained(f"cannot read {location}"):
-        return sync(_retried(partial(asyncio.to_thread, read_bytes, location)))
+        for pause in PAUSES:
+            with _passing_failures():
+                return read_bytes(location)
+            time.sleep(pause)
+        return read_bytes(location)
 
 
 async def _retried[T](request: Callable[[], Awaitable[T]]) -> T:
     for pause in PAUSES:
-        try:
+        with _passing_failures():
             return await request()
-        except aiohttp.ClientResponseError as error:
-            if error.status < 500 and error.status not in (408, 429):
-                raise
-        except aiohttp.ClientConnectionError, aiohttp.ClientPayloadError, TimeoutError:
-            pass
         await asyncio.sleep(pause)
     return await request()
+
+
+@contextmanager
+def _passing_failures() -> Iterator[None]:
+    """Suppress the errors after which the same request may succeed."""
+    try:
+        yield
+    except aiohttp.ClientResponseError as error:
+        if error.status < 500 and error.status not in (408, 429):
+            raise
+    except aiohttp.ClientConnectionError, aiohttp.ClientPayloadError, TimeoutError:
+        pass
 
 
 def _status(error: Exception) -> int | None:

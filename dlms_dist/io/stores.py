@@ -14,7 +14,6 @@ from dlms_dist.io.arrays import ARRAY, COMPLETE, KIND, create_array, zarr_store
 from dlms_dist.io.locations import Location, absolute, redact
 from dlms_dist.io.records import group_header
 from dlms_dist.io.writing import WORK, Output, claim, contents
-from dlms_dist.io.writing import write_text as write_text
 
 #: Large enough to read at full speed, and small enough for the leanest worker.
 CHUNK_BYTES = 1 << 22

@@ -12,7 +12,7 @@ from PIL import Image
 
 from dlms_dist.io.items import printable
 from dlms_dist.io.locations import Location
-from dlms_dist.io.stores import write_text
+from dlms_dist.io.writing import write_text
 from dlms_dist.workflows.result import Collection
 
 #: Pixels decoded at once, so that memory does not grow with the number of pictures.
