@@ -33,6 +33,7 @@ _BUFFERS = {"WEBP": 12, "AVIF": 14, "HEIF": 12, "TIFF": 4}
 #: Where Pillow finds an orientation.
 _NOTES = frozenset(("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp"))
 _END_OF_JPEG = b"\xff\xd9"
+_PNG_SIGNATURE_BYTES = 8
 
 
 class _Settings:
@@ -149,7 +150,21 @@ def _decode_deep_png(image: Any, file: BinaryIO, *_: object) -> tuple[Samples, i
     values = np.atleast_3d(imagecodecs.png_decode(file.read()))
     has_alpha = values.shape[2] in (2, 4)
     colours, alpha = (values[..., :-1], values[..., -1]) if has_alpha else (values, None)
+    with suppress(Exception):  # damaged notes leave the picture whole
+        _read_notes(image, file)
     return Samples(colours, 65535, alpha), _orientation(image)
+
+
+def _read_notes(png: Any, file: BinaryIO) -> None:
+    """Add the notes that follow the pixels, which Pillow reaches only by decoding those."""
+    file.seek(_PNG_SIGNATURE_BYTES)
+    stream = PngImagePlugin.PngStream(file)
+    while (chunk := stream.read())[0] != b"IEND":
+        name, start, length = chunk
+        if name in (b"eXIf", b"tEXt", b"zTXt", b"iTXt"):
+            stream.call(*chunk)
+            png.info |= stream.im_info
+        file.seek(start + length + 4)  # past its checksum
 
 
 def _decode_jpeg(

@@ -189,6 +189,17 @@ def test_exif_rotation(format):
     assert not read_picture(file, 8).getexif()
 
 
+@pytest.mark.parametrize("pixels", [RAMP, RAMP.astype(np.uint16) * 257, DEEP])
+def test_rotation_of_a_png_whose_exif_follows_its_pixels(pixels):
+    png = imagecodecs.png_encode(np.ascontiguousarray(np.rot90(pixels)))
+    file = io.BytesIO()
+    file.write(png[:-12])
+    PngImagePlugin.putchunk(file, b"eXIf", turned(6).tobytes().removeprefix(b"Exif\0\0"))
+    file.write(png[-12:])
+    expected = COLOURS if pixels is DEEP else RAMP
+    np.testing.assert_array_equal(read_pixels(file, expected.shape), expected)
+
+
 def test_rotation_of_a_tiff_that_pillow_decodes():
     assert_shows(saved(_palette().rotate(90, expand=True), "TIFF", exif=turned(6)), RAMP)
 
