@@ -16,6 +16,11 @@ lazy from dlms_dist.io.images.samples import KINDS
 #: Attribute of an ingested array: its ``Preprocessing``, as a dict.
 PREPROCESSING = "dlms_preprocessing"
 MAX_SIDE = 2048
+#: Why a model whose ``scale`` is None takes no deep images.
+NO_SCALE = (
+    "the model has no scale for images of more than 8 bits, since version 0.1.0 scaled each by "
+    "itself; fit it again from the folder, or after `dlms ingest --overwrite` of its store"
+)
 
 _KIND = "catalogue"
 
@@ -80,6 +85,8 @@ class Preprocessing:
         ours = self.scale or {}
         if replace(theirs, scale=self.scale) != self:
             step = "give the folder of images in its place"
+        elif self.scale is None and theirs.scale:
+            raise ValueError(f"{store} holds {theirs}, and {NO_SCALE}")
         elif ours and (theirs.scale is None or ours | theirs.scale != theirs.scale | ours):
             step = 'give the folder, or ingest it with scale=model.preprocessing_["scale"]'
         else:

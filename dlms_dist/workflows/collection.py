@@ -8,7 +8,7 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -29,7 +29,10 @@ from dlms_dist.workflows.result import Collection
 
 @dataclass(frozen=True)
 class Source:
-    """A folder, which has a ``listing``, or an ``array``, which may have a ``catalogue``."""
+    """A folder, which has a ``listing``, or an ``array``, which may have a ``catalogue``.
+
+    A folder is ingested as ``asked``, which may be ``for_model``: as a fitted model's rows were.
+    """
 
     location: str
     n_bytes: int
@@ -37,6 +40,7 @@ class Source:
     array: Any = None
     catalogue: Catalogue | None = None
     asked: Preprocessing = field(default_factory=Preprocessing)
+    for_model: bool = False
 
     @cached_property
     def names(self) -> list[str] | None:
@@ -75,7 +79,12 @@ class Source:
             else:
                 donor = usable[0] if usable else None
                 catalogue = ingest_listing(
-                    self.listing, store, self.asked, overwrite=overwrite, donor=donor
+                    self.listing,
+                    store,
+                    self.asked,
+                    overwrite=overwrite,
+                    donor=donor,
+                    for_model=self.for_model,
                 )
             array = open_store(store)
         data, title = take_in(array), os.path.basename(redact(self.location))
@@ -153,7 +162,7 @@ def remember_preprocessing(model: Any, collection: Collection) -> None:
     """Keep in the model how files are to become rows like those that it was fitted on."""
     recipe, shape = collection.preprocessing, collection.data.item_shape
     if not recipe and collection.data.dtype == np.uint8 and len(shape) > 1:
-        recipe = Preprocessing((shape[0], shape[1]), shape[2:] == (3,))
+        recipe = Preprocessing((shape[0], shape[1]), shape[2:] == (3,), scale={})
         if shape != recipe.shape and shape != (*recipe.shape, 1):
             recipe = None
     model.preprocessing_ = recipe and asdict(recipe)
@@ -174,7 +183,7 @@ def find_source_for(
     theirs = source.catalogue and source.catalogue.preprocessing
     if recipe and theirs:
         recipe.require_alike(theirs, redact(source.location))
-    return source
+    return replace(source, for_model=True)
 
 
 @contextmanager

@@ -98,13 +98,19 @@ def ingest_listing(
     *,
     overwrite: bool,
     donor: str | None = None,
+    for_model: bool = False,
 ) -> Catalogue:
-    """``ingest``. The rows of unchanged files are copied from ``donor``, an earlier store."""
+    """``ingest``. The rows of unchanged files are copied from ``donor``, an earlier store.
+
+    ``for_model`` is as in ``survey``.
+    """
     if catalogue := up_to_date(store, listing, asked, or_outdated=not overwrite):
         return catalogue
     runner = active_runner()
     with stores.replacing(store, KIND, resumable=True, overwrite=overwrite) as draft:
-        plan = _unfinished(draft, listing, asked) or _begin(listing, draft, asked, runner)
+        plan = _unfinished(draft, listing, asked) or _begin(
+            listing, draft, asked, runner, for_model
+        )
         catalogue = _readable(draft)
         if catalogue is None:
             failures = _decode(plan, draft, donor or store, runner)
@@ -167,11 +173,13 @@ def require_shared(runner: Runner, folder: str, sample: str) -> None:
             )
 
 
-def _begin(listing: Listing, store: str, asked: Preprocessing, runner: Runner) -> Catalogue:
+def _begin(
+    listing: Listing, store: str, asked: Preprocessing, runner: Runner, for_model: bool
+) -> Catalogue:
     """Make the plan, and start the store."""
     require_images(listing.folder, len(listing.names), listing.skipped)
     require_shared(runner, listing.folder, listing.names[0])
-    plan = survey(listing, asked, runner)
+    plan = survey(listing, asked, runner, for_model=for_model)
     n, recipe = len(plan.items), plan.preprocessing
     assert recipe is not None
     rows = min(math.ceil(n / 16), _TASK_FILE_BYTES * len(listing.names) // listing.n_bytes)

@@ -11,7 +11,7 @@ import numpy as np
 from dlms_dist.blocks.matrix import each
 from dlms_dist.blocks.plan import require_memory
 from dlms_dist.blocks.runners import Runner
-from dlms_dist.io.catalogue import Catalogue, Preprocessing
+from dlms_dist.io.catalogue import NO_SCALE, Catalogue, Preprocessing
 from dlms_dist.io.folders import Listing
 from dlms_dist.io.images import Header, UnusableImageError, read_extent, read_header
 from dlms_dist.io.images.samples import KINDS
@@ -24,8 +24,11 @@ DEFAULT_PIXELS = 64 * 64
 SCALE_IMAGES = 512
 
 
-def survey(listing: Listing, asked: Preprocessing, runner: Runner) -> Catalogue:
-    """The plan of an ingest, from every header and from the pixels of some deep images."""
+def survey(listing: Listing, asked: Preprocessing, runner: Runner, *, for_model: bool) -> Catalogue:
+    """The plan of an ingest, from every header and from the pixels of some deep images.
+
+    ``for_model`` says that ``asked`` is how a fitted model's own rows were made.
+    """
     recipe = pretrained.settle(asked) if asked.features else asked
     skipped = dict(listing.skipped)
     read = each("read-headers", partial(_headers, listing.folder), _batches(listing.names), runner)
@@ -36,6 +39,11 @@ def survey(listing: Listing, asked: Preprocessing, runner: Runner) -> Catalogue:
     require_images(listing.folder, len(order), skipped)
     table, names = table[order], [listing.names[index] for index in order]
     digests, heights, widths, colours, kinds, *_ = table.T
+    if for_model and asked.scale is None and (deep := np.flatnonzero(kinds >= 0)).size:
+        raise ValueError(
+            f"cannot use {names[deep[0]]!r}: {NO_SCALE}. If it was fitted on 8-bit images, "
+            "leave the others out with --exclude"
+        )
 
     size = recipe.size or _usual_size(np.median(heights), np.median(widths))
     colour = bool(colours.mean() >= 0.05) if recipe.colour is None else recipe.colour

@@ -156,3 +156,14 @@ def test_a_result_of_the_first_release_notices_other_items(dlms, released):
     dlms("cluster photos --pairs photos.csv --previous of-photos", "files that the answers name")
     shutil.rmtree("of-photos/images.zarr")  # which leaves only their names to go by
     assert "Moved: " in dlms("cluster photos --clusters 3 --previous of-photos")
+
+
+def test_a_model_of_the_first_release_refuses_deep_images(dlms, released):
+    write_folder(Path("deep"), {"a.png": pattern(0), "b.png": pattern(0).astype("u2") * 16})
+    dlms("assign of-photos deep", "cannot use 'b.png': the model has no scale.*fit it again")
+    dlms("assign of-photos deep --exclude b.png")
+    recipe = dlms_dist.load("of-photos/model.zarr").preprocessing_
+    dlms_dist.ingest("deep", "deep.zarr", size=recipe["size"], colour=recipe["colour"])
+    dlms("assign of-photos deep.zarr", "the model has no scale")
+    dlms("cluster deep --clusters 1 --out again")
+    dlms("assign again deep")
