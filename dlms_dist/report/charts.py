@@ -15,11 +15,14 @@ _FIRST_COLOURS = (
     *("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd"),
     *("#8c564b", "#e377c2", "#7f7f7f", "#bcbd22", "#17becf"),
 )
+_UNPLACED_COLOUR = "#b4b4b4"
 
 
 def colour(cluster: int) -> str:
     """A cluster's colour, which depends on its number alone. Near numbers differ the most."""
-    if 0 <= cluster < len(_FIRST_COLOURS):
+    if cluster < 0:
+        return _UNPLACED_COLOUR
+    if cluster < len(_FIRST_COLOURS):
         return _FIRST_COLOURS[cluster]
     hue, lightness = (0.6 + cluster * 0.381966) % 1, (0.47, 0.36, 0.58)[cluster % 3]
     red, green, blue = (round(255 * part) for part in colorsys.hls_to_rgb(hue, lightness, 0.62))

@@ -37,10 +37,11 @@ class Answer:
 def write_report(path: Location, clustering: Clustering) -> None:
     """Write the page. It appears whole or not at all."""
     collection, model, pairs = clustering.collection, clustering.model, clustering.pairs
-    survey = Survey(model, collection.data)
+    survey = Survey(model, collection.data if collection.has_rows else None)
+    unplaced = survey.some_unplaced().tolist()
     n_broken, broken = _broken(clustering)
     mistakes = _mistakes(clustering)
-    shown = {row for answer in broken + mistakes for row in answer.rows}
+    shown = {row for answer in broken + mistakes for row in answer.rows}.union(unplaced)
     for gallery in survey.galleries:
         shown.update(gallery.typical.tolist(), gallery.doubtful.tolist())
     named = sorted(shown.union(survey.rows.tolist()))
@@ -55,6 +56,9 @@ def write_report(path: Location, clustering: Clustering) -> None:
         seconds=clustering.seconds,
         model=model,
         survey=survey,
+        with_gallery={gallery.cluster for gallery in survey.galleries},
+        unplaced=unplaced,
+        recut_from=clustering.recut_from,
         pairs=pairs,
         held_out=clustering.held_out,
         names=dict(zip(named, map(_shorten, collection.names(named)), strict=True)),
@@ -62,7 +66,7 @@ def write_report(path: Location, clustering: Clustering) -> None:
         pictures=_pictures(collection, sorted(shown)),
         colour=charts.colour,
         map_size=_MAP_SIZE,
-        map=list(_map(survey)),
+        map=list(_map(survey)) if collection.has_rows else [],
         n_broken=n_broken,
         broken=broken,
         mistakes=mistakes,
@@ -85,7 +89,8 @@ def _pictures(collection: Collection, rows: list[int]) -> dict[int, str]:
 def _broken(clustering: Clustering) -> tuple[int, list[Answer]]:
     """How many answers the clusters go against, and those whose items are placed most surely."""
     links, same, model = clustering.pairs.links, clustering.pairs.same, clustering.model
-    broken = np.flatnonzero((model.labels_[links[:, 0]] == model.labels_[links[:, 1]]) != same)
+    first, second = model.labels_[links].T
+    broken = np.flatnonzero(((first == second) & (first >= 0)) != same)
     sureness = model.confidence_[links[broken]].min(axis=1)
     listed = broken[np.argsort(-sureness, kind="stable")[:LISTED_PAIRS]]
     return len(broken), [Answer(links[index].tolist(), bool(same[index])) for index in listed]
@@ -101,7 +106,7 @@ def _mistakes(clustering: Clustering) -> list[Answer]:
 
 
 def _map(survey: Survey) -> Iterator[dict[str, Any]]:
-    """For each cluster, its sampled rows and their places, and a place for its number."""
+    """The sampled rows of each cluster, or of none, their places, and a place for its number."""
     places = (18 + survey.places * (np.array(_MAP_SIZE) - 36)).round(1)
     labels, middles = survey.labels[survey.rows], survey.middles()
     for cluster in np.unique(labels).tolist():

@@ -5,6 +5,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from sklearn.utils.validation import check_is_fitted
 
@@ -41,12 +42,16 @@ def plot_atoms(model: Any) -> Figure:
 
 
 def plot_clusters(model: Any, X: Any, *, max_clusters: int = 20) -> Figure:
-    """The most typical and most doubtful images of the largest clusters. X is the fitted data."""
+    """The most typical and most doubtful images of the largest clusters. X is the fitted data.
+
+    A last line has a random few of the images that fit no cluster, if there are any.
+    """
     check_is_fitted(model)
     data = take_in(X)
     if len(data.item_shape) == 1:
         raise ValueError("X has flat rows: give it the shape (n, h, w[, c]), or use plot_map")
-    largest = sorted(Survey(model, data).galleries, key=lambda gallery: -gallery.size)
+    survey = Survey(model, data)
+    largest = sorted(survey.galleries, key=lambda gallery: -gallery.size)
     galleries = sorted(largest[:max_clusters], key=lambda gallery: gallery.cluster)
     cells = [
         (row, first + column, line)
@@ -54,20 +59,24 @@ def plot_clusters(model: Any, X: Any, *, max_clusters: int = 20) -> Figure:
         for first, rows in ((0, gallery.typical), (TYPICAL + 0.5, gallery.doubtful))
         for column, row in enumerate(rows)
     ]
+    titles = [f"{gallery.cluster} ({gallery.size:,} items)" for gallery in galleries]
+    if len(unplaced := survey.some_unplaced(TYPICAL)):
+        cells += [(row, column, len(titles)) for column, row in enumerate(unplaced)]
+        titles.append(f"no cluster ({len(survey.unplaced):,} items)")
     pictures = Collection(data, "").pictures([cell[0] for cell in cells], 96) or []
-    figure, axes = plt.subplots(figsize=(8, 0.4 + 0.55 * len(galleries)), layout="constrained")
+    figure, axes = plt.subplots(figsize=(8, 0.4 + 0.55 * len(titles)), layout="constrained")
     for picture, (_, x, y) in zip(pictures, cells, strict=True):
         across, down = 0.47 * np.array(picture.size) / max(picture.size)
         axes.imshow(picture.convert("RGB"), extent=(x - across, x + across, y + down, y - down))
-    axes.set(xlim=(-0.5, 1.5 * TYPICAL), ylim=(len(galleries) - 0.5, -0.5), frame_on=False)
+    axes.set(xlim=(-0.5, 1.5 * TYPICAL), ylim=(len(titles) - 0.5, -0.5), frame_on=False)
     axes.set_xticks([TYPICAL / 2 - 0.5, 1.25 * TYPICAL], ["most typical", "most doubtful"])
-    axes.set_yticks(range(len(galleries)), [f"{g.cluster} ({g.size:,} items)" for g in galleries])
+    axes.set_yticks(range(len(titles)), titles)
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
     return figure
 
 
 def plot_map(model: Any, X: Any) -> Figure:
-    """Up to 3,000 items on a 2-D map, coloured by cluster. X is the fitted data."""
+    """Up to 3,000 items on a 2-D map, coloured by cluster, pale for none. X is the fitted data."""
     check_is_fitted(model)
     survey = Survey(model, take_in(X))
     figure, axes = plt.subplots(figsize=(6, 5), layout="constrained")
@@ -78,6 +87,9 @@ def plot_map(model: Any, X: Any) -> Figure:
     for cluster, index in survey.middles().items():
         axes.text(x[index], y[index], str(cluster), ha="center", va="center", bbox=backing)
     axes.set(xticks=[], yticks=[])
+    if count := len(survey.unplaced):
+        key = Patch(color=colour(-1), label=f"no cluster ({count:,} items)")
+        figure.legend(handles=[key], loc="outside lower right", frameon=False)
     return figure
 
 

@@ -17,6 +17,8 @@ SAMPLE_ROWS = 3000
 GALLERY_ROWS = 1600
 #: The most typical members in one gallery. It has half as many doubtful ones.
 TYPICAL = 8
+#: The most items shown of those that fit no cluster.
+UNPLACED_ROWS = 24
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,14 @@ class Gallery:
 class Survey:
     """A look at the fitted ``ConstrainedClustering`` ``model`` of ``data``.
 
+    Without ``data``, the items' confidence is all that tells them apart.
+
     Attributes
     ----------
     clusters, sizes : ndarray of shape (c,)
         The cluster numbers in use, rising, and their sizes.
+    unplaced : ndarray of shape (u,)
+        The rows that fit no cluster.
     rows : ndarray of shape (s,)
         The sample, rising. It holds every row of a small collection.
     items : ndarray of shape (s, d)
@@ -44,27 +50,30 @@ class Survey:
         The sample in the space that was clustered.
     """
 
-    def __init__(self, model: Any, data: Data) -> None:
+    def __init__(self, model: Any, data: Data | None) -> None:
         self.labels, self.confidence = np.asarray(model.labels_), np.asarray(model.confidence_)
-        if data.n_rows != len(self.labels):
+        if data and data.n_rows != len(self.labels):
             raise ValueError(
                 f"X has {data.n_rows:,} rows, but the model was fitted on {len(self.labels):,}"
             )
         self._rng = np.random.default_rng(0)
-        self.clusters, self.sizes = np.unique(self.labels, return_counts=True)
-        members = np.split(np.argsort(self.labels, kind="stable"), np.cumsum(self.sizes)[:-1])
-        budget = min(SAMPLE_ROWS, max(64, SAMPLE_ELEMENTS // data.width))
+        self.unplaced = np.flatnonzero(self.labels < 0)
+        self.clusters, self.sizes = np.unique(self.labels[self.labels >= 0], return_counts=True)
+        budget = min(SAMPLE_ROWS, max(64, SAMPLE_ELEMENTS // (data.width if data else 1)))
         shown = np.sort(np.argsort(-self.sizes, kind="stable")[: min(GALLERY_ROWS, budget) // 2])
-        self._members = {int(self.clusters[index]): members[index] for index in shown}
+        order = np.argsort(self.labels, kind="stable")[len(self.unplaced) :]
+        ends = np.cumsum(self.sizes)
+        self._members = {
+            int(self.clusters[index]): order[ends[index] - self.sizes[index] : ends[index]]
+            for index in shown
+        }
         self.rows = self._sample(budget)
-        self.items = data.blocks.take("sample-rows", self.rows)
-        anchors = getattr(model, "voters_", {}).get("anchors", ())
-        if len(anchors) == data.n_rows > len(self.clusters):  # every row is its own anchor
-            self.space = anchors[self.rows]
+        if data:
+            self.items = data.blocks.take("sample-rows", self.rows)
+            sample = local(self.items.reshape(-1, *data.item_shape))
+            self.space = np.asarray(model.transform(sample))
         else:
-            self.space = np.asarray(
-                model.transform(local(self.items.reshape(-1, *data.item_shape)))
-            )
+            self.space = np.empty((len(self.rows), 0))
 
     @cached_property
     def places(self) -> np.ndarray:
@@ -75,8 +84,13 @@ class Survey:
     @cached_property
     def galleries(self) -> list[Gallery]:
         """One for each cluster, or for the largest if there are too many to show."""
-        room = min(TYPICAL + TYPICAL // 2, GALLERY_ROWS // len(self._members))
+        room = min(TYPICAL + TYPICAL // 2, GALLERY_ROWS // max(1, len(self._members)))
         return [self._gallery(cluster, rows, room) for cluster, rows in self._members.items()]
+
+    def some_unplaced(self, most: int = UNPLACED_ROWS) -> np.ndarray:
+        """A random few of ``unplaced``, rising. They have no centre to be typical of."""
+        count = min(most, len(self.unplaced))
+        return np.sort(np.random.default_rng(0).choice(self.unplaced, count, replace=False))
 
     def middles(self, most: int = 60) -> dict[int, int]:
         """For each of the largest clusters, which of ``places`` has room for its number."""
@@ -96,7 +110,7 @@ class Survey:
         n = len(self.labels)
         if n <= budget:
             return np.arange(n)
-        each = int(np.clip(budget // 2 // len(self._members), 1, 2 * TYPICAL))
+        each = int(np.clip(budget // 2 // max(1, len(self._members)), 1, 2 * TYPICAL))
         chosen = []
         for rows in self._members.values():
             surer = rows[self.confidence[rows] >= np.median(self.confidence[rows])]

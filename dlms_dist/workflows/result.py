@@ -28,6 +28,7 @@ class Collection:
     Images from files also have ``items``, each row's path relative to ``folder``; the
     ``preprocessing`` that made the rows; and the reason for each file that was ``skipped``.
     ``digests`` are arrays with a value for each row, which changes when its file's content does.
+    Unless it ``has_rows``, its data are out of reach and ``data`` only counts the items.
     """
 
     data: Data
@@ -37,6 +38,7 @@ class Collection:
     preprocessing: Preprocessing | None = None
     skipped: Mapping[str, str] = field(default_factory=dict)
     digests: Mapping[str, np.ndarray] = field(default_factory=dict)
+    has_rows: bool = True
 
     @property
     def n_items(self) -> int:
@@ -103,7 +105,8 @@ class Clustering:
     """A fitted ``ConstrainedClustering``, with the pairs that it was given.
 
     ``held_out`` is ``held_out_score``'s result. ``notes`` are sentences for the user, such as
-    which files were skipped. ``seconds`` is how long the job took.
+    which files were skipped. ``seconds`` is how long the job took. ``recut_from`` is how many
+    clusters the model had, if these were cut from its hierarchy without a fit.
     """
 
     collection: Collection
@@ -112,3 +115,4 @@ class Clustering:
     held_out: Any = None
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
+    recut_from: int | None = None

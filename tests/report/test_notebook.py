@@ -115,6 +115,18 @@ def test_cluster_plots_have_a_row_and_a_colour_for_each_cluster():
         plots.plot_clusters(model, IMAGES.reshape(150, -1))
 
 
+@pytest.mark.parametrize(("count", "lines"), [(5, 4), (150, 1)])
+def test_plots_keep_unplaced_items_apart(count, lines):
+    model = dlms_dist.ConstrainedClustering(3, random_state=0).fit(IMAGES)
+    model.labels_[:count], model.confidence_[:count] = -1, 0
+    titles = [t.get_text() for t in plots.plot_clusters(model, IMAGES).axes[0].get_yticklabels()]
+    assert titles[lines - 1 :] == [f"no cluster ({count} items)"]
+    figure = plots.plot_map(model, IMAGES)
+    assert [text.get_text() for text in figure.legends[0].texts] == titles[-1:]
+    assert "-1" not in [text.get_text() for text in figure.axes[0].texts]
+    assert len(np.unique(figure.axes[0].collections[0].get_facecolors(), axis=0)) == lines
+
+
 def test_plots_name_what_is_missing():
     with pytest.raises(NotFittedError):
         plots.plot_atoms(DLMS())

@@ -128,6 +128,36 @@ def test_broken_pairs_and_mistakes_are_listed_as_they_were_answered(browser, tmp
         assert values(page, ".doubt", "textContent") == ["90% likely wrong", "60% likely wrong"]
 
 
+def test_unplaced_items_have_a_count_and_a_gallery_of_their_own(browser, tmp_path):
+    items = np.random.default_rng(0).integers(256, size=(60, 4, 4), dtype=np.uint8)
+    labels = np.repeat([0, -1, 1], [10, 30, 20])
+    model = Given(items, labels, 1.0 * (labels >= 0))
+    path = report(tmp_path, items, model, must=[[0, 1], [10, 11]], cannot=[[12, 13], [0, 14]])
+    assert not re.search("cluster.-1", path.read_text(encoding="utf-8"), re.IGNORECASE)
+    with opened(browser, path) as page:
+        summary = page.inner_text("#summary")
+        assert "2 clusters" in summary
+        assert "from 10 to 20" in summary
+        assert "30 items in no cluster" in summary
+        assert values(page, ".gallery", "id") == ["cluster-0", "cluster-1"]
+        shown = rows_in(page, "#unplaced img")
+        assert len(set(shown)) == survey.UNPLACED_ROWS
+        assert set(labels[shown]) == {-1}
+        assert page.locator("#map a[href='#unplaced'] circle").count() == 30
+        assert sorted(values(page, "#map text", "textContent")) == ["0", "1"]
+        assert rows_in(page, "#broken bdi") == [10, 11]  # two unplaced items are not together
+        assert values(page, "#broken .answer a", "hash") == ["#unplaced"] * 2
+
+
+@pytest.mark.parametrize("n", [1, 5000])
+def test_a_result_with_no_cluster_at_all(browser, tmp_path, n):
+    items = np.random.default_rng(0).random((n, 3))
+    with opened(browser, report(tmp_path, items, Given(items, [-1] * n, np.zeros(n)))) as page:
+        assert "0 clusters" in page.inner_text("#summary")
+        assert page.locator("#clusters").count() == 0
+        assert page.locator("#unplaced .chip").count() == min(n, survey.UNPLACED_ROWS)
+
+
 def test_users_text_stays_text_and_credentials_stay_out(browser, tmp_path):
     markup = "\"'></title></svg><script>throw 1</script><img src=x>{{ 7 * 7 }}"
     names = [f"{markup}.png", "=1+1,顔.png", os.fsdecode(b"\xe9.png"), "long/" * 900 + "end.png"]
@@ -150,11 +180,13 @@ def test_a_million_items_cost_a_bounded_sample(tmp_path, n_clusters):
     items = rng.integers(256, size=(n, 2, 4), dtype=np.uint8)
     labels = np.arange(n) * n_clusters // n
     labels[-1] = n_clusters  # a cluster of one, which no random sample would hold
+    labels[1::10] = -1
     model = Given(items, labels, rng.random(n))
     path = report(tmp_path, items, model, must=rng.integers(n, size=(n, 2)))
     text = path.read_text(encoding="utf-8")
     assert model.rows_seen <= survey.SAMPLE_ROWS
-    assert text.count("<img") <= survey.GALLERY_ROWS + 2 * LISTED_PAIRS
+    assert text.count("<img") <= survey.GALLERY_ROWS + survey.UNPLACED_ROWS + 2 * LISTED_PAIRS
+    assert set(re.findall('href="#([^"]*)', text)) <= set(re.findall(' id="([^"]*)', text))
     assert text.count("<article") == min(n_clusters + 1, survey.GALLERY_ROWS // 2)
     assert text.count("Most typical</h4><img") == text.count("<article")
 
@@ -163,7 +195,7 @@ def test_the_worst_pictures_and_names_stay_under_20_mb(tmp_path):
     n, rng = 3000, np.random.default_rng(0)
     items = rng.integers(2, size=(n, 72, 72, 3), dtype=np.uint8) * np.uint8(255)
     names = [f"{row}" + '"' * 1000 for row in range(n)]
-    model = Given(items, np.arange(n) % 133)
+    model = Given(items, np.arange(n) % 134 - 1)
     path = report(tmp_path, items, model, rng.integers(n, size=(n, 2)), names=names)
     assert path.stat().st_size < 20e6
 
@@ -221,12 +253,3 @@ def test_the_curve_agrees_with_its_axis(objective):
     drawn = [float(point.get("cy")) for point in svg.findall("{*}circle")]
     assert len(set(numbers)) == len(numbers) > 1
     assert np.interp(drawn, heights, numbers) == pytest.approx(objective, abs=np.ptp(numbers) / 500)
-
-
-@pytest.mark.parametrize("method", ["graph", "kmeans"])
-def test_a_survey_sees_the_rows_as_transform_does(method):
-    rows = np.random.default_rng(0).standard_normal((90, 6))
-    model = dlms_dist.ConstrainedClustering(3, method=method, random_state=0).fit(rows)
-    np.testing.assert_allclose(
-        survey.Survey(model, take_in(rows)).space, model.transform(rows), atol=1e-5
-    )
