@@ -1,22 +1,17 @@
 """Clustering accuracy with default settings: ``python -m benchmarks.accuracy [TABLE ...]``."""
 
 import argparse
-from concurrent.futures import ProcessPoolExecutor
 from functools import cache
-from multiprocessing import get_context
 from pathlib import Path
-from unittest import mock
 
-import dask
 import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 
 from benchmarks import datasets
 from benchmarks.hard_sets import SETS
-from benchmarks.timing import row
+from benchmarks.timing import row, single_threads
 from dlms_dist import DLMS, ConstrainedClustering, PatchCodes, TraceRatio
-from dlms_dist.solvers.clustering.metric import Metric
 from tests.scores import accuracy, draw_pairs
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
@@ -62,13 +57,6 @@ def pca_kmeans(name, seed):
     )
 
 
-def without_metric(name, seed):
-    """Principal axes in place of DLMS, and no whitening by pairs, edges or clusters."""
-    whitened = Metric.whitened
-    with mock.patch.object(Metric, "whitened", lambda self, *terms: whitened(self)):
-        return default(name, seed, embedding=TraceRatio(120, ridge=1e6))
-
-
 def without_last_pairs(name, seed):
     """The learned metric, clustered again with no pairs."""
     images, labels, pairs, model = problem(name, 1, seed)
@@ -88,17 +76,17 @@ def through_dictionary(name, seed, rebuilt):
 
 def _run(job):
     function, name, seed, options = job
-    with dask.config.set(num_workers=1):
-        return function(name, seed, **options)
+    return function(name, seed, **options)
 
 
 class Tables:
     """Each method prints one table: the mean and standard deviation over seeds."""
 
-    def __init__(self, pool, seeds):
-        self._pool, self._seeds = pool, seeds
+    def __init__(self, pool, seeds, sets):
+        self._pool, self._seeds, self._sets = pool, seeds, sets
 
     def _table(self, names, rows):
+        names = self._sets or names
         row("", *names, header=True)
         means = {}
         for title, (function, options) in rows.items():
@@ -129,7 +117,7 @@ class Tables:
     def curve(self):
         from matplotlib.figure import Figure
 
-        shares, names = [0, 0.1, 0.3, 1, 3, 10], [*SMALL, "fashion:flat"]
+        shares, names = [0, 0.1, 0.3, 1, 3, 10], self._sets or [*SMALL, "fashion:flat"]
         rows = {f"{share}n pairs": (default, {"share": share}) for share in shares}
         plain, *found = self._table(names, {"PCA + k-means": (pca_kmeans, {})} | rows).values()
         figure = Figure(figsize=(7, 3.8), layout="constrained")
@@ -155,7 +143,6 @@ class Tables:
         rows = {
             "defaults": (default, {}),
             "pixels for patches": (default, {"features": "pixels"}),
-            "no learned metric": (without_metric, {}),
             "no whole-image dictionary": (default, {"embedding": TraceRatio(120, ridge=10)}),
             "clustering its codes": (through_dictionary, {"rebuilt": False}),
             "clustering its reconstruction": (through_dictionary, {"rebuilt": True}),
@@ -170,11 +157,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=tables, help=f"of {', '.join(tables)}")
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--sets", nargs="+", help="in place of each table's own")
     args = parser.parse_args()
-    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+    with single_threads() as pool:
         for table in args.tables:
             print(f"{table}, {args.seeds} seeds\n")
-            getattr(Tables(pool, args.seeds), table)()
+            getattr(Tables(pool, args.seeds, args.sets), table)()
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parents[1] / "docs"
-LINE = re.compile(r"^\| ([^|]+) \| ([^|]+) \| [^|]+ \| \*\*([\d.]+)x\*\*[^|]* \| (\d+)x /", re.M)
+LINE = re.compile(r"^\| ([^|]+) \| ([^|]+) \| [^|]+ \| \*\*([\d.]+)x\*\*[^|]* \| ([\d.]+)x /", re.M)
 
 if __name__ == "__main__":
     lines = LINE.findall((DOCS / "benchmarks.md").read_text(encoding="utf-8"))[::-1]
@@ -18,5 +18,5 @@ if __name__ == "__main__":
     bars = axes.barh(names, [ratio - 1 for ratio in ratios], left=1, color=colours)
     axes.bar_label(bars, [f"{ratio:g}x" for ratio in ratios], padding=3)
     axes.plot(required, names, "k|", markersize=12)
-    axes.set(xscale="log", xlim=(0.3, 500), xlabel="times as fast (tick: required)")
+    axes.set(xscale="log", xlim=(0.1, 500), xlabel="times as fast (tick: required)")
     figure.savefig(DOCS / "images" / "speed.png", dpi=100)

@@ -27,6 +27,7 @@ lazy from PIL import Image
 lazy from sklearn.decomposition import PCA
 
 lazy from dlms_dist import PatchCodes, ingest, open_store
+lazy from dlms_dist.io.arrays import create_array, zarr_store
 
 DATA = Path(os.environ.get("DLMS_DATA", Path(__file__).parents[2] / "shared" / "data"))
 FASHION = Path(os.environ.get("DLMS_FASHION", "/usr/share/datasets/fashion-mnist"))
@@ -36,6 +37,12 @@ GLYPHS = Path(os.environ.get("DLMS_GLYPHS", DATA))
 def load(name):
     """``(items, labels)`` of one of ``_NAMED``, or of a ``.npz`` set such as "orl"."""
     return _NAMED[name]() if name in _NAMED else read_npz(name)
+
+
+def write_store(path, items):
+    """Write ``items`` as a Zarr array of 5,000 a chunk."""
+    store = zarr_store(str(path), read_only=False)
+    create_array(store, data=items, chunks=(5000, *items.shape[1:]), overwrite=True)
 
 
 def read_npz(name, items="images", labels="labels"):

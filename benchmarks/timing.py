@@ -1,9 +1,12 @@
 """Timing rivals in one run: interleaved, at equal threads, and compared by the median ratio."""
 
 import argparse
+import os
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from multiprocessing import get_context
 from statistics import median
 
 import dask
@@ -44,6 +47,17 @@ def equal_threads(threads):
     """Dask, BLAS and OpenMP at this many threads. Import the peers first."""
     with dask.config.set(num_workers=threads), threadpool_limits(threads):
         yield
+
+
+def single_threads():
+    """A pool of two processes with one thread each, for many jobs that are not timed."""
+    return ProcessPoolExecutor(2, get_context("spawn"), _keep_to_one_thread)
+
+
+def _keep_to_one_thread():
+    os.environ["OMP_NUM_THREADS"] = "1"  # for libraries that load later
+    threadpool_limits(1)
+    dask.config.set(num_workers=1)
 
 
 def parser(description):
