@@ -1,22 +1,12 @@
-"""Bringing the two rows of each pair together on the workers.
-
-With random pairs every block needs rows from every other. Sending them directly would take a task
-for each two blocks. Rows travel through a butterfly network: at each stage a task merges a few
-packets, and keeps the rows whose destination agrees with its own number in one more digit. That is
-one task per block and stage, and log4(blocks) stages.
-"""
+"""Bringing the two rows of each pair together on the workers."""
 
 import math
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-from dask.task_spec import Task, TaskRef
 
-from dlms_dist.blocks.matrix import Blocks, new_name
-
-#: Each row's destination block, its slot there, and the rows.
-Packet = tuple[np.ndarray, np.ndarray, np.ndarray]
+from dlms_dist.blocks.matrix import Blocks
+from dlms_dist.blocks.shuffle import Packet, shuffle
 
 _PACKET_BYTES = 1 << 23
 
@@ -61,25 +51,7 @@ class Exchange:
 
     def partners(self, blocks: Blocks) -> Blocks:
         """Lazily, the second row of each link. ``blocks`` should be persisted."""
-        packed = blocks.map(_pack, self._orders)
-        count = len(blocks.parts)
-        stages = 1 if count <= 8 else math.ceil(math.log2(count) / 2)
-        radix = 8 if stages == 1 else 4
-        graph = dict(packed.graph)
-        nodes = dict(enumerate(packed.parts))
-        for stage in range(stages if count > 1 else 0):
-            name, unit = new_name("exchange-pairs"), radix**stage
-            for node, part in nodes.items():
-                graph[name, node] = part.substitute({}, key=(name, node))
-            senders, nodes = set(nodes), {}
-            for node in range(radix**stages):
-                base = node - node // unit % radix * unit
-                inputs = sorted(senders.intersection(range(base, base + radix * unit, unit)))
-                if inputs and node % (radix * unit) < count:
-                    packets = (TaskRef((name, sender)) for sender in inputs)
-                    nodes[node] = Task(None, _merge, radix * unit, node, *packets)
-        parts = tuple(Task(None, _unpack, nodes[index]) for index in range(count))
-        return Blocks(parts, blocks.edges, blocks.runner, graph)
+        return shuffle("exchange-pairs", blocks.map(_pack, self._orders)).map(_unpack)
 
     def _cut(self, values: np.ndarray) -> list[np.ndarray]:
         return [values[start:stop] for start, stop in self._spans]
@@ -96,22 +68,11 @@ def batches(like: Blocks, links: np.ndarray, row_bytes: int) -> list[slice]:
 
 
 def _pack(block: np.ndarray, orders: np.ndarray) -> Packet:
-    return orders[1], orders[2], np.take(block, orders[0], axis=0)
-
-
-def _merge(modulus: int, node: int, *packets: Packet) -> Any:
-    """The rows whose destination is ``node`` modulo a power of two."""
-    picks = [np.flatnonzero(packet[0] & (modulus - 1) == node % modulus) for packet in packets]
-    return tuple(
-        np.concatenate(
-            [np.take(part, pick, axis=0) for part, pick in zip(parts, picks, strict=True)]
-        )
-        for parts in zip(*packets, strict=True)
-    )
+    return ((orders[1], orders[2], np.take(block, orders[0], axis=0)),)
 
 
 def _unpack(packet: Packet) -> np.ndarray:
-    _, slots, rows = packet
+    ((_, slots, rows),) = packet
     order = np.empty_like(slots)
     order[slots] = np.arange(len(slots))
     return np.take(rows, order, axis=0)

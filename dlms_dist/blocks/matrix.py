@@ -5,6 +5,7 @@ them. Work happens only in ``sum``, ``scan``, ``persist``, ``gather`` and ``take
 is one self-contained graph. Task functions must not change their arguments.
 """
 
+import math
 import operator
 import uuid
 from collections.abc import Callable, Iterable, Sequence
@@ -30,6 +31,10 @@ def new_name(prefix: str) -> str:
 
 def _same(value: Any) -> Any:
     return value
+
+
+def _joined(*blocks: Any) -> Any:
+    return pieces.join([pieces.whole(block) for block in blocks])
 
 
 def _bound(function: Callable[..., Any], shared: dict[str, Any]) -> Callable[..., Any]:
@@ -76,6 +81,34 @@ class Blocks:
             for part in self.parts
         ]
         return replace(self, parts=tuple(parts), graph=graph)
+
+    @property
+    def starts(self) -> Blocks:
+        """Beside each block, the number of its first row."""
+        return Blocks(tuple(map(literal, self.edges[:-1])), self.edges, self.runner)
+
+    def named(self, name: str) -> Blocks:
+        """Lazily, the same blocks as tasks of their own, so that later ones share the work."""
+        graph = dict(self.graph)
+        keys = _name_parts(graph, name, self.parts)
+        return replace(self, parts=tuple(map(TaskRef, keys)), graph=graph)
+
+    def everywhere(self, name: str, function: Callable[[Any], Any]) -> Blocks:
+        """Lazily, beside each block, ``function`` of all rows. For a few numbers a row."""
+        graph = dict(self.graph)
+        joined = Task(None, function, Task(None, _joined, *self.parts))
+        (key,) = _name_parts(graph, name, [joined])
+        return replace(self, parts=(TaskRef(key),) * len(self.parts), graph=graph)
+
+    def coalesced(self, name: str, rows: int) -> Blocks:
+        """Persisted, with neighbouring blocks joined into a power of two of about ``rows`` each."""
+        count = len(self.parts)
+        groups = min(count, 1 << max(0, math.ceil(math.log2(self.n_rows / rows))))
+        cuts = (np.arange(groups + 1) * count // groups).tolist()
+        source = self if groups == count else self.named(name)
+        parts = [Task(None, _joined, *source.parts[low:high]) for low, high in pairwise(cuts)]
+        edges = tuple(self.edges[cut] for cut in cuts)
+        return Blocks(tuple(parts), edges, self.runner, source.graph).persist(name)
 
     def sum(self, name: str, function: Callable[..., Any], *aligned: Blocks, **shared: Any) -> Any:
         """The sum over blocks of arrays or tuples of them, in float64 and in a fixed order."""

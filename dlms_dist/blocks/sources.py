@@ -96,10 +96,6 @@ class Data:
             parts.append(Task(None, ChosenRows, old.parts[index], own, self.plan.step))
         return replace(old, parts=tuple(parts), edges=edges)
 
-    def replaced(self, rows: np.ndarray) -> Data:
-        """The driver's ``rows``, which were computed from these, on the same runner."""
-        return replace(as_data(rows, runner=self.runner), plan=self.plan)
-
     def holding(self, blocks: Blocks, width: int, dtype: Any) -> Data:
         """Persisted ``blocks`` that were computed from these rows."""
         return Data(blocks, (width,), np.dtype(dtype), self.plan, self.lazy)

@@ -8,33 +8,35 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.metrics import silhouette_score
 from sklearn.utils.validation import check_is_fitted
 
+from dlms_dist.blocks.digests import digest_rows
 from dlms_dist.blocks.matrix import Blocks
 from dlms_dist.blocks.sources import Data
 from dlms_dist.estimators import steps
-from dlms_dist.estimators.base import Estimator, choice, give_back, size, whole_number
-from dlms_dist.estimators.choosing import Choice, choose_features
-from dlms_dist.estimators.dlms import DLMS
+from dlms_dist.estimators.base import (
+    Estimator,
+    choice,
+    give_back,
+    pairs_for,
+    require_aligned,
+    size,
+    whole_number,
+)
 from dlms_dist.estimators.folds import hit_rates
 from dlms_dist.estimators.projection import Projection
+from dlms_dist.kernels import trees
 from dlms_dist.kernels.neighbours import on_sphere, whiten
-from dlms_dist.solvers.clustering import extension, questions
-from dlms_dist.solvers.clustering.clustering import cluster_core, core_size, label_all
-from dlms_dist.solvers.clustering.known import (
-    given_doubts,
-    matching_numbers,
-    number_known,
-    with_known,
-)
-from dlms_dist.solvers.clustering.propagation import Answers, estimate_noise
-from dlms_dist.solvers.clustering.reach import reach
-from dlms_dist.solvers.clustering.selection import informative_rows
-from dlms_dist.solvers.clustering.voters import AnchorVoters, CentreVoters, Voters
+from dlms_dist.solvers.clustering import anchors, job, questions
+from dlms_dist.solvers.clustering.anchors import Anchors
+from dlms_dist.solvers.clustering.checkpoint import ClusteringCheckpoint
+from dlms_dist.solvers.clustering.copies import Copies, find_copies
+from dlms_dist.solvers.clustering.known import matching_numbers, number_known, with_known
 from dlms_dist.solvers.common.centred import project_rows, sample_rows
-from dlms_dist.solvers.common.descent import Checkpoint
-from dlms_dist.solvers.common.pairs import Pairs, check_pairs
+from dlms_dist.solvers.common.pairs import Pairs, together
 
-MAX_CLUSTERS = 2000
+MAX_CLUSTERS = 1_000_000
 MAX_SUGGESTIONS = 100_000
+#: A pair is listed as doubtful from this chance of being wrong.
+_DOUBTFUL = 0.2
 
 
 class ConstrainedClustering(
@@ -43,24 +45,23 @@ class ConstrainedClustering(
     """Clusters of images or rows, guided by pairs that are marked the same or different.
 
     The rows become features, ``DLMS`` projects those, and the projection is whitened by what
-    varies within clusters. The features and the whitening are chosen on held-out must-links.
+    varies within classes. The clusters come from a hierarchy over the rows' neighbour graph.
     Pairs count as evidence, so some may be wrong. ``docs/clustering.md`` has the details.
 
     Parameters
     ----------
     n_clusters : int or "auto"
-        At most 2,000. With ``"auto"`` the pairs set how fine the clusters are.
+        At most 1,000,000. With ``"auto"`` the graph and the pairs set how fine the clusters are,
+        and a row that belongs to none gets -1.
     features : {"auto", "pixels", "patches"} or a transformer
-        ``"auto"`` chooses between ``PatchCodes`` and pixels for images, and leaves (n, d) rows as
-        they are. Another library's transformer is fitted on a sample of up to 20,000 rows.
+        ``"auto"`` is ``PatchCodes`` for images, and leaves (n, d) rows as they are. Another
+        library's transformer is fitted on a sample of up to 20,000 rows.
     embedding : estimator or "passthrough", optional
-        By default a ``DLMS``, fitted on the core: all rows up to 10,000, and otherwise 8,000 to
-        32,000 that hold many pairs. One that is given is fitted on all rows.
-        ``DCA`` and ``DUCA`` need ``known_labels``.
+        By default a ``DLMS``. ``DCA`` and ``DUCA`` need ``known_labels``.
     method : {"graph", "kmeans"}
-        Cut a neighbour graph, or run pairwise-constrained k-means.
+        ``"kmeans"`` goes on from the graph's clusters with pairwise-constrained k-means.
     checkpoint : path or URL, optional
-        Where the embedding saves each iteration. The same call resumes from it.
+        Where each stage is saved; by default the embedding's own. The same call resumes from it.
     random_state : int, RandomState or Generator, optional
 
     Attributes
@@ -69,16 +70,17 @@ class ConstrainedClustering(
         Clusters are numbered from the largest, except that a known label below ``n_clusters_``
         is its cluster's number.
     confidence_ : ndarray of shape (n,)
-        The model's belief in each label, from 0 to 1.
+        The share of a row's neighbours and pairs that speak for its label, and 0 for -1.
     n_clusters_ : int
+    max_clusters_ : int
+        The most that ``recut`` can give.
     features_ : "pixels" or the fitted transformer
     embedding_ : the fitted estimator or "passthrough"
-    recipe_ : dict
-        The settings of the whitening that were chosen.
     noise_ : float
         The estimated share of wrong answers.
     doubtful_pairs_ : ndarray of shape (q, 2)
-        The pairs with at least a one-in-five chance of being wrong, likeliest first.
+        The pairs that the clusters break, or that have at least a one-in-five chance of being
+        wrong, likeliest first.
     doubts_ : ndarray of shape (q,)
         Those chances.
     """
@@ -128,32 +130,43 @@ class ConstrainedClustering(
             choice("features", self.features, "auto", "pixels", "patches")
         if isinstance(self.embedding, str):
             choice("embedding", self.embedding, "passthrough")
-        checkpoint = None if self.checkpoint is None else Checkpoint(self.checkpoint)
+        place = self.checkpoint or getattr(self.embedding, "checkpoint", None)
+        checkpoint = None if place is None else ClusteringCheckpoint(place)
         with self._fitting(X, checkpoint) as data:
-            given = check_pairs(must_link, cannot_link, data.n_rows)
+            given = pairs_for(X, data, must_link, cannot_link)
+            require_aligned(X, known_labels=known_labels)
             values, known = number_known(known_labels, data.n_rows, "known_labels")
-            count = self._count(data.n_rows, len(values))
-            seed, data = self._seed(), data.cached()
-            rng = np.random.default_rng(seed)
-            pairs = with_known(given, known, rng)
-            if core_size(data.n_rows, data.width, count or 0) < data.n_rows:
-                extension.require_room(data.blocks, pairs, count or 1, count or 1)
-            begun = checkpoint.sizes if checkpoint else None
-            if begun and self.embedding is not None:
-                begun = begun[0], None
-            chosen = choose_features(self.features, data, pairs, known, count, seed, begun)
-            self.features_, recipe, guess = chosen.features, chosen.recipe, chosen.guess
-            width = getattr(self.features_, "_n_features_out", data.width)
-            rows = informative_rows(
-                data.n_rows, pairs, known, core_size(data.n_rows, width, guess), rng
+            count, seed = (
+                self._count(known),
+                0 if place and self.random_state is None else self._seed(),
             )
-            answers = Answers(pairs, known).among(rows)
-            points = self._embed_core(data, Answers(pairs, known), rows, chosen, seed, checkpoint)
-            core = cluster_core(points, answers, recipe, count, guess, method, rng)
-            self.recipe_, self.whitening_ = asdict(recipe), core.whitening
-            self.n_clusters_, self.reach_ = core.beliefs.count, reach(core, rng)
-            verdicts = label_all(core, answers, lambda: self._units(data), pairs, known)
-            self._keep(verdicts, pairs, given, known, values)
+            job.require_room(
+                data.runner, data.n_rows, len(given) + 4 * np.count_nonzero(known >= 0)
+            )
+            self.features_ = steps.unfitted_features(self.features, data, seed)
+            data = data.cached()
+            copies = self._copies(data, given, known, count, seed, checkpoint)
+            data, labels = data.select(copies.firsts), copies.labels(known)
+            pairs = with_known(copies.pairs(given), labels, np.random.default_rng(seed))
+            features = steps.apply(steps.fit_unsupervised(self.features_, data, seed), data)
+            self.embedding_ = steps.unfitted_embedding(self.embedding, features, seed)
+            found = job.cluster(
+                steps.embed(self.embedding_, features, pairs, labels, seed, checkpoint),
+                pairs,
+                labels,
+                np.bincount(copies.groups),
+                count,
+                kmeans=method == "kmeans",
+                seed=seed,
+                checkpoint=checkpoint,
+            )
+            self._keep(found, copies, known, values)
+            self._keep_doubts(
+                given,
+                Pairs(*(copies.groups[k] for k in (given.must, given.cannot))),
+                pairs,
+                found.doubts,
+            )
         return self
 
     def transform(self, X: Any) -> Any:
@@ -168,10 +181,8 @@ class ConstrainedClustering(
 
     def assign(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         """Each new row's cluster, or -1 if it fits none, and the confidence in that cluster."""
-        options = {"voters": self._voters(), "numbers": self.numbers_, "reach": self.reach_}
-        labels, confidence = (
-            self._units(self._new_data(X)).map(extension.judge, **options).gather("assign")
-        )
+        units = self._units(self._new_data(X))
+        labels, confidence = units.map(anchors.assign, **self._anchors()).gather("assign")
         return labels, confidence
 
     def score(
@@ -183,14 +194,14 @@ class ConstrainedClustering(
         this is the cosine silhouette of up to 2,000 rows.
         """
         data = self._new_data(X)
-        pairs = check_pairs(must_link, cannot_link, data.n_rows)
+        pairs = pairs_for(X, data, must_link, cannot_link)
         if len(pairs):
             rows = np.unique(pairs.links)
             labels = self._predict(data.select(rows)).gather("predict")
             return hit_rates(labels, pairs.among(rows, data.n_rows))[0]
         rows = sample_rows(data.n_rows, 2000, np.random.default_rng(0))
         units = self._units(data.select(rows)).gather("embed")
-        labels = extension.predict(units, voters=self._voters(), numbers=self.numbers_)
+        labels = anchors.predict(units, **self._anchors())
         if not 1 < len(np.unique(labels)) < len(labels):
             return 0.0
         return float(silhouette_score(units, labels, metric="cosine"))
@@ -217,10 +228,14 @@ class ConstrainedClustering(
                 f"X has {data.n_rows} rows, but the model was fitted on {len(self.labels_)}; "
                 "suggestions are for the fitted data"
             )
-        pairs = check_pairs(must_link, cannot_link, data.n_rows)
+        pairs = pairs_for(X, data, must_link, cannot_link)
         rng = np.random.default_rng([self._seed(), len(pairs)])
         known = number_known(known_labels, data.n_rows, "known_labels")[1]
-        labels = np.argsort(self.numbers_)[np.searchsorted(np.sort(self.numbers_), self.labels_)]
+        require_aligned(X, known_labels=known_labels)
+        # Clusters go by their first rows, so that their numbers play no part.
+        labels = Copies.of(
+            np.where(self.labels_ < 0, -1 - np.arange(data.n_rows), self.labels_)
+        ).groups
         rows = questions.candidate_rows(self.confidence_, n_pairs, rng)
         units = self._units(data.select(rows)).gather("embed")
         return questions.choose_questions(
@@ -242,9 +257,31 @@ class ConstrainedClustering(
         """
         check_is_fitted(self)
         values, earlier = number_known(previous, len(self.labels_), "previous")
-        old, labels = np.unique(np.append(self.labels_, self.numbers_), return_inverse=True)
-        new = matching_numbers(labels[: len(earlier)], len(old), earlier, values)
-        self.labels_, self.numbers_ = np.split(new[labels], [len(earlier)])
+        order = np.argsort(self.numbers_)
+        places = order[np.searchsorted(self.numbers_, self.labels_, sorter=order)]
+        self._number(np.where(self.labels_ < 0, -1, places), earlier, values)
+        return self
+
+    def recut(self, n_clusters: int) -> Self:
+        """Change to coarser or finer clusters, from the stored hierarchy and without a refit.
+
+        ``labels_``, ``predict`` and ``assign`` follow. A cluster keeps the number that it overlaps
+        most, and an unplaced row stays so. ``confidence_`` and the doubts remain the fit's.
+        """
+        check_is_fitted(self)
+        if self.hierarchy_ is None:
+            raise ValueError("this model is of format version 1, which has no hierarchy; refit it")
+        most = self.max_clusters_
+        wanted = whole_number("n_clusters", n_clusters, 1)
+        count = size("n_clusters", wanted, 0, most, f"the {most:,} that the hierarchy holds")
+        clusters = trees.cut(self.hierarchy_["merges"][: most - count], most)
+        values, earlier = number_known(self.labels_, len(self.labels_), "labels_")
+        old = Anchors(**self.anchors_)
+        self.anchors_ = asdict(Anchors.of(old.points, clusters, old.least_cosine))
+        self.n_clusters_ = count
+        self._number(
+            np.append(clusters, -1)[self.hierarchy_["cells"]], earlier, values, compact=True
+        )
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -256,77 +293,82 @@ class ConstrainedClustering(
     def _n_features_out(self) -> int:
         return self.whitening_.shape[1] + 1
 
-    def _count(self, n_rows: int, n_known: int) -> int | None:
-        if n_known > MAX_CLUSTERS:
-            raise ValueError(f"known_labels has {n_known} labels; the limit is {MAX_CLUSTERS}")
+    def _count(self, known: np.ndarray) -> int | None:
+        n_rows, n_known = len(known), known.max() + 1
         if isinstance(self.n_clusters, str):
             choice("n_clusters", self.n_clusters, "auto")
-            return None if n_rows > 1 else 1
-        limit = f"the limit of {MAX_CLUSTERS}" if n_rows > MAX_CLUSTERS else f"n_samples = {n_rows}"
-        given = whole_number("n_clusters", self.n_clusters, 1)
-        count = size("n_clusters", given, 0, min(n_rows, MAX_CLUSTERS), limit)
-        if n_known > count:
-            raise ValueError(f"known_labels has {n_known} labels, but n_clusters={count}")
+            return None
+        most = min(n_rows, MAX_CLUSTERS)
+        limit = f"n_samples = {n_rows}" if most == n_rows else f"the limit of {most:,}"
+        count = size("n_clusters", whole_number("n_clusters", self.n_clusters, 1), 0, most, limit)
+        if not n_known <= count <= n_known + np.count_nonzero(known < 0):
+            raise ValueError(
+                f"known_labels has {n_known} labels and leaves {np.count_nonzero(known < 0)} rows "
+                f"unknown, but n_clusters={count}"
+                if n_known < count
+                else f"known_labels has {n_known} labels, but n_clusters={count}"
+            )
         return count
 
-    def _embed_core(
+    def _copies(
         self,
         data: Data,
-        answers: Answers,
-        rows: np.ndarray,
-        chosen: Choice,
+        pairs: Pairs,
+        known: np.ndarray,
+        count: int | None,
         seed: int,
-        checkpoint: Checkpoint | None,
-    ) -> np.ndarray:
-        """Fit ``embedding_``, and give the core's ``rows`` in it, centred."""
-        principal, basis = chosen.principal, None
-        if self.embedding is None:
-            data = steps.compact(data, rows)
-        if principal is None or isinstance(self.features_, str):
-            features = steps.apply(self.features_, data)
+        checkpoint: ClusteringCheckpoint | None,
+    ) -> Copies:
+        """The groups that count once, unless they are too few to make ``count`` clusters of."""
+        digests = digest_rows(data, data.dtype)
+        if checkpoint:
+            settings = {"features": repr(self.features_), "seed": seed}
+            checkpoint.begin(data, digests, pairs, known, settings)
+        if checkpoint and checkpoint.copies is not None:
+            copies = Copies(checkpoint.copies)
         else:
-            features = data.replaced(principal.rows)
-        if self.embedding is None:
-            # The rarer must-links are, the more of them are slips, which must not remove the
-            # very directions that part two clusters.
-            ridge = 10 + (len(answers.pairs) / max(1, len(answers.pairs.must))) ** 2 / 5
-            if principal and principal.width >= 1.15 * chosen.n_components:  # room to choose in
-                basis = principal.basis
-            self.embedding_ = DLMS(chosen.n_components, ridge=ridge, random_state=seed)
-            answers, rows = answers.among(rows), np.arange(len(rows))
-        else:
-            self.embedding_ = steps.fresh(self.embedding, "embedding", seed)
-        embedded = steps.embed(self.embedding_, features, answers, seed, checkpoint, basis)
-        points = embedded.take("gather-core", rows)
-        self.centre_ = points.mean(axis=0, dtype=np.float64)
-        return points - self.centre_.astype(np.result_type(points.dtype, np.float32))
+            copies = find_copies(data, digests, np.random.default_rng(seed))
+            if checkpoint:
+                checkpoint.save_copies(copies.groups)
+        copies = copies.respecting(pairs, known)
+        if known.max() + 1 + np.count_nonzero(copies.labels(known) < 0) < (count or 0):
+            return Copies(np.arange(data.n_rows, dtype=np.int32))
+        return copies
 
     def _keep(
-        self,
-        verdicts: extension.Verdicts,
-        pairs: Pairs,
-        given: Pairs,
-        known: np.ndarray,
-        values: np.ndarray,
+        self, found: job.Found, copies: Copies, known: np.ndarray, values: np.ndarray
     ) -> None:
-        self.voters_, self.confidence_ = asdict(verdicts.voters), verdicts.confidence
-        usable = values < self.n_clusters_
-        wanted = np.where(np.append(usable, False)[known], known, -1)
-        self.numbers_ = matching_numbers(
-            verdicts.labels, self.n_clusters_, wanted, values[usable], compact=True
-        )
-        self.labels_ = self.numbers_[verdicts.labels]
-        links, doubts = pairs.links, verdicts.doubts
-        if pairs is not given:  # only the user's own answers can be mistakes
-            links, doubts = given.links, given_doubts(pairs, given, doubts, len(known))
-        order = np.flatnonzero(doubts >= 0.2)
-        order = order[np.argsort(-doubts[order], kind="stable")]
-        self.noise_ = estimate_noise(doubts)
-        self.doubtful_pairs_, self.doubts_ = links[order], doubts[order]
+        self.centre_, self.whitening_, self.noise_ = found.centre, found.whitening, found.noise
+        self.anchors_, self.confidence_ = asdict(found.anchors), found.confidence[copies.groups]
+        cells = found.cells[copies.groups]
+        self.hierarchy_ = {"cells": cells, "merges": found.merges}
+        self.n_clusters_, self.max_clusters_ = int(found.clusters.max()) + 1, len(found.clusters)
+        self._number(np.append(found.clusters, -1)[cells], known, values, compact=True)
 
-    def _voters(self) -> Voters:
-        check_is_fitted(self)
-        return (AnchorVoters if "votes" in self.voters_ else CentreVoters)(**self.voters_)
+    def _number(
+        self, labels: np.ndarray, earlier: np.ndarray, values: np.ndarray, compact: bool = False
+    ) -> None:
+        """Number the clusters ``labels`` by the ``values`` that their rows had ``earlier``."""
+        if compact:
+            earlier = np.where(np.append(values < self.n_clusters_, False)[earlier], earlier, -1)
+        self.numbers_ = matching_numbers(labels, self.n_clusters_, earlier, values, compact)
+        self.labels_ = np.append(self.numbers_, -1)[labels]
+
+    def _keep_doubts(self, given: Pairs, grouped: Pairs, used: Pairs, doubts: np.ndarray) -> None:
+        """List the user's doubtful pairs, from the ``doubts`` about those that were ``used``."""
+        broken = together(self.labels_, given.links) != given.same
+        n = len(self.labels_)
+        keys, wanted = (np.sort(some.links) @ [2 * n, 2] + some.same for some in (used, grouped))
+        order = np.argsort(keys)
+        places = np.append(order, -1)[np.searchsorted(keys, wanted, sorter=order)]
+        is_used = np.append(keys, -1)[places] == wanted
+        doubts = np.where(is_used, np.append(doubts, 0)[places], broken)
+        listed = np.flatnonzero(broken | (doubts >= _DOUBTFUL))
+        listed = listed[np.argsort(-doubts[listed], kind="stable")]
+        self.doubtful_pairs_, self.doubts_ = given.links[listed], doubts[listed]
+
+    def _anchors(self) -> dict[str, Any]:
+        return {"anchors": Anchors(**self.anchors_), "numbers": self.numbers_}
 
     def _units(self, data: Data) -> Blocks:
         if data.item_shape != tuple(self.item_shape_):
@@ -340,6 +382,4 @@ class ConstrainedClustering(
         return embedded.map(whiten, matrix=self.whitening_, centre=self.centre_)
 
     def _predict(self, data: Data) -> Blocks:
-        return self._units(data).map(
-            extension.predict, voters=self._voters(), numbers=self.numbers_
-        )
+        return self._units(data).map(anchors.predict, **self._anchors())

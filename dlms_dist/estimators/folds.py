@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from dlms_dist.estimators.base import take_in, whole_number
-from dlms_dist.estimators.steps import compact
-from dlms_dist.solvers.clustering.clustering import CORE_ROWS
+from dlms_dist.estimators.base import pairs_for, require_aligned, take_in, whole_number
 from dlms_dist.solvers.clustering.known import number_known, with_known
-from dlms_dist.solvers.common.pairs import Pairs, check_pairs
+from dlms_dist.solvers.common.pairs import Pairs, check_pairs, together
 
 Keywords = dict[str, np.ndarray]
 
@@ -58,7 +56,7 @@ def split_pairs(
 def hit_rates(labels: np.ndarray, pairs: Pairs) -> tuple[float, float]:
     """The mean of the hit rates on the kinds of pair that there are, and its standard error."""
     hits = [
-        (labels[links[:, 0]] == labels[links[:, 1]]) == same
+        together(labels, links) == same
         for links, same in ((pairs.must, True), (pairs.cannot, False))
         if len(links)
     ]
@@ -75,12 +73,13 @@ def held_out_score(
 
     A copy is fitted afresh, choices included, without a fifth of the pairs and known labels. Its
     clusters are scored on that fifth by the mean of the hit rates on must-links and cannot-links.
-    So are those of a copy fitted without pairs, on their rows and 8,000 others. ``model`` is
-    left as it is. Returns None unless both kinds of pair can be held out.
+    So are those of a copy fitted without pairs. ``model`` is left as it is.
+    Returns None unless both kinds of pair can be held out.
     """
     data, rng = take_in(X), np.random.default_rng(model._seed())
     n = data.n_rows
-    pairs = check_pairs(must_link, cannot_link, n)
+    pairs = pairs_for(X, data, must_link, cannot_link)
+    require_aligned(X, known_labels=known_labels)
     known = number_known(known_labels, n, "known_labels")[1]
     kinds = (len(pairs.must), len(pairs.cannot))
     held = np.concatenate([rng.permutation(size) < _held(size) for size in kinds])
@@ -100,11 +99,9 @@ def held_out_score(
     if hasattr(copy.embedding, "checkpoint"):
         copy.embedding.checkpoint = None
     labels = copy.fit(data, known_labels=known, **_keywords(train)).labels_
-    rows = np.union1d(test.links, rng.choice(n, min(n, CORE_ROWS), replace=False))
     if hasattr(copy.embedding, "_fit_labelled"):
         copy.set_params(embedding=None)
-    plain = copy.set_params(n_clusters=model.n_clusters_).fit(compact(data, rows)).labels_
-    baseline = hit_rates(plain, test.among(rows, n))
+    baseline = hit_rates(copy.fit(data).labels_, test)
     return HeldOut(*hit_rates(labels, test), *baseline, len(test.must), len(test.cannot))
 
 

@@ -8,14 +8,16 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from dlms_dist.blocks.sources import Data
 from dlms_dist.estimators.base import Estimator, give_back, size
 from dlms_dist.kernels.dense import unit_rows
-from dlms_dist.kernels.patches import CELLS, PIXELS, SIDE, pooled_codes
+from dlms_dist.kernels.patches import CELLS, PIXELS, SIDE, palette, pooled_codes
 from dlms_dist.kernels.pursuit import Coder
+from dlms_dist.solvers.common.centred import draw_sample
 from dlms_dist.solvers.dlms.patches import learn_patch_atoms
 
 MAX_PATCH_ATOMS = 2048
 MAX_CHANNELS = 16
 #: About 8 ms of coding.
 _TASK_PIXELS = 100_000
+_SAMPLE_IMAGES = 256
 
 
 def image_shape(item_shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -37,6 +39,9 @@ class PatchCodes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         64 by default, and at most 2,048.
     n_nonzero_coefs : int, optional
         Atoms for each patch; 3 by default.
+    colour : bool
+        Whether to add each cell's mean colour, as 16 features for each channel. They take the
+        place of the codes in an image that is nearly flat, and are 0 in any other.
     random_state : int, RandomState or Generator, optional
 
     Attributes
@@ -52,10 +57,12 @@ class PatchCodes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         n_atoms: int | None = None,
         n_nonzero_coefs: int | None = None,
         *,
+        colour: bool = False,
         random_state: Any = None,
     ) -> None:
         self.n_atoms = n_atoms
         self.n_nonzero_coefs = n_nonzero_coefs
+        self.colour = colour
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None, *, must_link: Any = None, cannot_link: Any = None) -> Self:
@@ -71,12 +78,15 @@ class PatchCodes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             most = min(p, SIDE * SIDE - 1)
             T = size("n_nonzero_coefs", self.n_nonzero_coefs, 3, most, f"{most}, the limit here")
             rng = np.random.default_rng(self._seed())
-            self.whitening_, self.dictionary_ = learn_patch_atoms(data, shape, p, T, rng)
+            sample = draw_sample(data, _SAMPLE_IMAGES, rng)
+            self.whitening_, self.dictionary_ = learn_patch_atoms(sample, shape, p, T, rng)
+            if self.colour:
+                self.palette_ = palette(sample, shape)
             self.n_nonzero_coefs_ = T
         return self
 
     def transform(self, X: Any) -> Any:
-        """Unit-length float32 features of shape (n, 32 n_atoms); lazy for stored X."""
+        """Unit-length float32 features of shape (n, 32 n_atoms [+ 16 c]); lazy for stored X."""
         features = self._features(self._new_data(X))
         return give_back(features, features.blocks, "patch-codes", features.width, np.float32)
 
@@ -93,7 +103,8 @@ class PatchCodes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     @property
     def _n_features_out(self) -> int:
-        return 2 * CELLS * CELLS * len(self.dictionary_)
+        channels = len(self.whitening_) // SIDE**2 if self.colour else 0
+        return CELLS * CELLS * (2 * len(self.dictionary_) + channels)
 
     def _features(self, data: Data) -> Data:
         coder = Coder(self.dictionary_, self.n_nonzero_coefs_, np.dtype(np.float32))
@@ -104,4 +115,5 @@ class PatchCodes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             np.float32,
             shape=image_shape(self.item_shape_),
             coder=coder.after(self.whitening_),
+            palette=self.palette_ if self.colour else None,
         )

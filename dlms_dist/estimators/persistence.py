@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import MetadataRequest
 
 import dlms_dist
+from dlms_dist.estimators.migration import migrate_clustering
 from dlms_dist.io.locations import Location, redact
 from dlms_dist.io.records import read_record, write_record
 
@@ -104,6 +105,8 @@ def _rebuild(kind: type, state: dict[str, Any]) -> Any:
     for name, value in _without_places(state).items():
         is_request = isinstance(value, dict) and "requests" in value
         vars(estimator)[name] = _request(estimator, value) if is_request else _decode(value)
+    if "voters_" in state:
+        migrate_clustering(vars(estimator))
     return estimator
 
 

@@ -115,13 +115,7 @@ class Projection(Embedding):
     def _coding_error(self, rows: Blocks, data: Data) -> float:
         return 0.0
 
-    def _solve(
-        self,
-        data: Data,
-        pairs: Pairs,
-        checkpoint: Checkpoint | None,
-        principal: np.ndarray | None = None,
-    ) -> State:
+    def _solve(self, data: Data, pairs: Pairs, checkpoint: Checkpoint | None) -> State:
         n, d = data.n_rows, data.width
         limit = f"X allows: it has n_samples = {n} and n_features = {d}"
         k = size("n_components", self.n_components, min(50, n - 1), min(n, d), limit)
@@ -140,7 +134,7 @@ class Projection(Embedding):
             type(self).__name__,
             solver.iterate(solver.resume(saved["state"]), len(saved["history"]) - 1)
             if saved
-            else solver.iterate(solver.start(principal), 0),
+            else solver.iterate(solver.start(), 0),
             objective=lambda state: state.objective,
             record=State.record,
             max_iter=max_iter,

@@ -8,20 +8,23 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 
 from dlms_dist.blocks.matrix import Blocks
-from dlms_dist.blocks.sources import Data, as_data
+from dlms_dist.blocks.sources import Data
 from dlms_dist.estimators.base import Estimator
-from dlms_dist.estimators.patches import PatchCodes
+from dlms_dist.estimators.dlms import DLMS
+from dlms_dist.estimators.patches import MAX_CHANNELS, PatchCodes
 from dlms_dist.estimators.projection import Projection
-from dlms_dist.solvers.clustering.propagation import Answers
+from dlms_dist.solvers.clustering.metric import embedding_width
 from dlms_dist.solvers.common.centred import draw_sample
 from dlms_dist.solvers.common.descent import Checkpoint
+from dlms_dist.solvers.common.pairs import Pairs
 
 #: Another library's transformer is fitted on the driver, on at most this many rows.
 _FOREIGN_ROWS = 20_000
-#: Rows to be regrouped pass through the driver and the scheduler.
-_COMPACT_BYTES = 1 << 27
 
 MAX_EMBEDDING = 4096
+#: The default embedding stays close to principal axes, so that a few wrong must-links cannot remove
+#: the very directions that part two classes.
+RIDGE = 10
 
 
 def fresh(step: Any, name: str, seed: int) -> Any:
@@ -36,8 +39,31 @@ def fresh(step: Any, name: str, seed: int) -> Any:
     return copy
 
 
+def unfitted_features(features: Any, data: Data, seed: int) -> Any:
+    """The step that the parameter ``features`` stands for, or "pixels" for none."""
+    shape = data.item_shape
+    if not isinstance(features, str):
+        return fresh(features, "features", seed)
+    if features == "patches" and len(shape) < 2:
+        raise ValueError(f"features='patches' needs images (n, h, w[, c]), not rows of {shape[0]}")
+    images = len(shape) > 1 and min(shape[:2]) >= 8 and max(shape[2:], default=1) <= MAX_CHANNELS
+    if features == "patches" or (features == "auto" and images):
+        return PatchCodes(colour=True, random_state=seed)
+    return "pixels"
+
+
+def unfitted_embedding(embedding: Any, features: Data, seed: int) -> Any:
+    """The step that the parameter ``embedding`` stands for."""
+    if embedding is not None:
+        return fresh(embedding, "embedding", seed)
+    width = embedding_width(features.n_rows, features.width)
+    return DLMS(width, ridge=RIDGE, max_iter=1, random_state=seed)
+
+
 def fit_unsupervised(step: Any, data: Data, seed: int) -> Any:
     """``step``, fitted without pairs."""
+    if isinstance(step, str):
+        return step
     if isinstance(step, Estimator):
         return step.fit(data)  # type: ignore[attr-defined]
     sample = draw_sample(data, _FOREIGN_ROWS, np.random.default_rng(seed))
@@ -48,25 +74,22 @@ def fit_unsupervised(step: Any, data: Data, seed: int) -> Any:
 def embed(
     step: Any,
     features: Data,
-    answers: Answers,
+    pairs: Pairs,
+    known: np.ndarray,
     seed: int,
     checkpoint: Checkpoint | None,
-    principal: np.ndarray | None,
 ) -> Blocks:
-    """Fit the embedding ``step`` with whatever it can use, and give the embedded rows.
-
-    ``principal`` is a basis for the features' leading principal directions, if one is at hand.
-    """
+    """Fit the embedding ``step`` with whatever it can use, and give the embedded rows."""
     if isinstance(step, Projection):
         with step._fitting(features):
-            return step._solve(features, answers.pairs, checkpoint, principal).frame.projected
+            return step._solve(features, pairs, checkpoint).frame.projected
     if checkpoint:
         raise ValueError("checkpoint needs an embedding that is a DLMS or a TraceRatio")
     if hasattr(step, "_fit_labelled"):
-        if answers.known.max() < 1:
+        if known.max() < 1:
             raise ValueError(f"embedding={type(step).__name__} needs known_labels of two kinds")
-        step._fit_labelled(features, answers.known)
-    elif not isinstance(step, str):
+        step._fit_labelled(features, known)
+    else:
         fit_unsupervised(step, features, seed)
     embedded = apply(step, features)
     if embedded.width > MAX_EMBEDDING:
@@ -75,14 +98,6 @@ def embed(
             "use the default embedding"
         )
     return embedded.blocks
-
-
-def compact(data: Data, rows: np.ndarray) -> Data:
-    """The given rows in a few full blocks if they are small enough, or else where they lie."""
-    if len(rows) == data.n_rows or len(rows) * data.width * data.dtype.itemsize > _COMPACT_BYTES:
-        return data.select(rows)
-    taken = data.blocks.take("sample-rows", rows)
-    return as_data(taken.reshape(-1, *data.item_shape), runner=data.runner)
 
 
 def apply(step: Any, data: Data) -> Data:

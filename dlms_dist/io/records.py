@@ -21,7 +21,7 @@ from dlms_dist.io.arrays import create_array, open_store, zarr_store
 from dlms_dist.io.locations import Location, absolute, explained, is_url, redact
 from dlms_dist.io.writing import BRIEF, Output, claim, contents
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _CHUNK_BYTES = 1 << 26
 _HEADER = "zarr.json"

@@ -1,6 +1,6 @@
-"""Nearest neighbours by cosine, and products with the sparse weights made from them."""
+"""Nearest neighbours by cosine, among all rows or within the cells of an inverted file."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from dlms_dist.kernels.simd import (
     LANES,
     aligned,
     at_least,
-    load,
     load_like,
     lowest_bit,
     ones,
@@ -21,10 +20,28 @@ from dlms_dist.kernels.simd import (
     zeros,
 )
 
-_FAR = -3.0  # below any cosine
+#: Below any cosine. It stands where there is no neighbour, whose number is -1.
+FAR = -3.0
 #: The search for the best scores takes this many at a time.
 _WIDE = 2 * LANES
 _LANES = (0,) * _WIDE
+_PANEL = 4 * LANES
+
+
+class Neighbours(NamedTuple):
+    """For each row, its neighbours' numbers and cosines, by falling cosine and rising number."""
+
+    numbers: np.ndarray
+    cosines: np.ndarray
+
+
+class Index(NamedTuple):
+    """Rows packed for searching. Cell c fills ``sizes[c]`` of the slots from ``starts[c]`` on."""
+
+    panels: np.ndarray
+    numbers: np.ndarray
+    starts: np.ndarray
+    sizes: np.ndarray
 
 
 def on_sphere(rows: np.ndarray) -> np.ndarray:
@@ -41,129 +58,140 @@ def whiten(rows: np.ndarray, *, matrix: np.ndarray, centre: np.ndarray) -> np.nd
     return on_sphere((rows - centre.astype(real)) @ matrix.astype(real))
 
 
-def nearest(
-    rows: np.ndarray, *, anchors: np.ndarray, count: int, first: int | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, its ``count`` anchors of highest product, best first, and those products.
+def make_index(rows: np.ndarray, numbers: np.ndarray, cells: np.ndarray, n_cells: int) -> Index:
+    """The ``rows`` that have these ``numbers``, each in its cell."""
+    sizes = np.bincount(cells, minlength=n_cells)
+    starts = np.append(0, np.cumsum(-(-sizes // _PANEL) * _PANEL))
+    order = np.argsort(cells, kind="stable")
+    slots = np.empty(len(rows), np.int64)
+    slots[order] = np.arange(len(rows)) + (starts[:-1] - np.cumsum(sizes) + sizes)[cells[order]]
+    filled = np.zeros((max(starts[-1], _PANEL), rows.shape[1]), np.float32)
+    named = np.full(len(filled), -1, np.int32)
+    filled[slots], named[slots] = rows, numbers
+    return Index(pack(filled.T, _PANEL), named, starts, sizes)
 
-    If the rows are themselves anchors, ``first`` is the first one's number; no row gets itself.
-    """
-    columns = np.zeros((anchors.shape[1], padded(len(anchors), 4 * LANES)), np.float32)
-    columns[:, : len(anchors)] = anchors.T
-    panels, scores = pack(columns, 4 * LANES), aligned((BATCH, columns.shape[1]))
-    found = np.zeros((len(rows), count), np.int32)
-    products = np.full((len(rows), count), _FAR, np.float32)
-    fixed = frozen(panels), (0,) * panels.shape[2], len(anchors), -1 if first is None else first
-    _nearest(frozen(rows, np.float32), *fixed, scores, found, products)
-    return found, products
+
+def search(
+    index: Index,
+    rows: np.ndarray,
+    numbers: np.ndarray,
+    probes: np.ndarray,
+    count: int,
+    least: float = FAR,
+) -> Neighbours:
+    """Each row's ``count`` nearest within the cells ``probes[row]``, leaving out its own number."""
+    best = _none(len(rows), count)
+    queries, ranks = np.nonzero(index.sizes[probes] > 0)
+    # A row's own cell comes first, and sets a bar that few rows of the others pass.
+    visits = probes[queries, ranks] + len(index.sizes) * (ranks > 0)
+    order = np.argsort(visits.astype(np.min_scalar_type(2 * len(index.sizes))), kind="stable")
+    bounds = np.append(0, np.cumsum(np.bincount(visits, minlength=2 * len(index.sizes))))
+    scores = aligned((BATCH, padded(int(index.sizes.max()), _PANEL)))
+    given = frozen(rows, np.float32), frozen(numbers, np.int32), queries[order], bounds
+    _search(
+        *map(frozen, index), (0,) * index.panels.shape[2], *given, np.float32(least), scores, *best
+    )
+    return best
+
+
+def nearest(
+    rows: np.ndarray, *, among: np.ndarray, count: int, numbers: np.ndarray | None = None
+) -> Neighbours:
+    """Each row's ``count`` nearest of ``among``. Rows that are among them give their ``numbers``."""
+    index = make_index(among, np.arange(len(among)), np.zeros(len(among), np.int32), 1)
+    own = np.full(len(rows), -1) if numbers is None else numbers
+    return search(index, rows, own, np.zeros((len(rows), 1), np.int32), count)
+
+
+def best_of(owners: np.ndarray, found: Neighbours, n_rows: int) -> Neighbours:
+    """The nearest of all that several searches found. ``owners`` has each search's row."""
+    best = _none(n_rows, found.numbers.shape[1])
+    _best_of(frozen(owners, np.int32), *map(frozen, found), *best)
+    return best
+
+
+def _none(n_rows: int, count: int) -> Neighbours:
+    shape = n_rows, count
+    return Neighbours(np.full(shape, -1, np.int32), np.full(shape, FAR, np.float32))
 
 
 @kernel
-def _nearest(
-    rows: np.ndarray,
+def _insert(numbers: np.ndarray, cosines: np.ndarray, i: int, number: int, cosine: float) -> None:
+    place = last = numbers.shape[1]
+    while place > 0 and (
+        cosines[i, place - 1] < cosine
+        or (cosines[i, place - 1] == cosine and numbers[i, place - 1] > number)
+    ):
+        if place < last:
+            cosines[i, place], numbers[i, place] = cosines[i, place - 1], numbers[i, place - 1]
+        place -= 1
+    if place < last:
+        cosines[i, place], numbers[i, place] = cosine, number
+
+
+@kernel
+def _best_of(
+    owners: np.ndarray,
+    numbers: np.ndarray,
+    cosines: np.ndarray,
+    best_numbers: np.ndarray,
+    best_cosines: np.ndarray,
+) -> None:
+    for i in range(len(owners)):
+        for j in range(numbers.shape[1]):
+            _insert(best_numbers, best_cosines, np.int64(owners[i]), numbers[i, j], cosines[i, j])
+
+
+@kernel
+def _search(
     panels: np.ndarray,
+    numbers: np.ndarray,
+    starts: np.ndarray,
+    sizes: np.ndarray,
     lanes: tuple[int, ...],
-    size: int,
-    first: int,
+    rows: np.ndarray,
+    own: np.ndarray,
+    queries: np.ndarray,
+    bounds: np.ndarray,
+    least: float,
     scores: np.ndarray,
     found: np.ndarray,
-    products: np.ndarray,
+    cosines: np.ndarray,
 ) -> None:
-    width, count, u = scores.shape[1], found.shape[1], np.uint64
-    tops, hits = np.empty(_WIDE, scores.dtype), np.empty(width, np.uint32)
-    for i in range(len(rows)):
-        row = i % BATCH
-        if row == 0:
-            multiply_panels(rows[i : i + BATCH], panels, lanes, scores)
-        for spare in range(size, width):
-            scores[row, spare] = _FAR
-        if first >= 0:
-            scores[row, first + i] = _FAR
-        top = load_like(scores, row * width, zeros(scores, _LANES))
-        for a in range(_WIDE, width, _WIDE):
-            part = load_like(scores, row * width + a, top)
-            top = where_greater(part, top, part, top)
-        store(tops, 0, top)
-        # The lanes' maxima are different scores, so the count-th of them bounds the search.
-        low = np.float32(_FAR)
-        for lane in range(_WIDE):
-            above = ones(at_least(top, splat(top, tops[lane])))
-            low = max(low, tops[lane] if above >= count else np.float32(_FAR))
-        n_hits = 0
-        for a in range(0, width, _WIDE):
-            bits = at_least(load_like(scores, row * width + a, top), splat(top, low))
-            while bits:
-                hits[n_hits] = u(a) + lowest_bit(bits)
-                bits, n_hits = bits & (bits - u(1)), n_hits + 1
-        for hit in range(n_hits):
-            score, place = scores[row, hits[hit]], count - 1
-            if score > products[i, place]:
-                while place > 0 and products[i, place - 1] < score:
-                    products[i, place] = products[i, place - 1]
-                    found[i, place] = found[i, place - 1]
-                    place -= 1
-                products[i, place], found[i, place] = score, hits[hit]
-
-
-def ties(found: np.ndarray, products: np.ndarray, size: int) -> Any:
-    """Sparse weights, summing to 1 in each row, on all the neighbours but the last.
-
-    The last sets the scale, so dense and sparse regions are treated alike.
-    """
-    from scipy.sparse import csr_array
-
-    count = max(1, found.shape[1] - 1)
-    gaps = products[:, :1] - products
-    weights = np.exp(-3 * gaps[:, :count] / np.maximum(gaps[:, -1:], 1e-6))
-    weights /= weights.sum(axis=1, keepdims=True)
-    pointers = np.arange(len(found) + 1, dtype=np.int32) * count
-    return csr_array((weights.ravel(), found[:, :count].ravel(), pointers), (len(found), size))
-
-
-def multiply(matrix: Any, dense: np.ndarray) -> np.ndarray:
-    """A float32 CSR ``matrix`` times ``dense``; fastest when that has whole vectors in a row."""
-    width = dense.shape[1]
-    if width % LANES:
-        return np.ascontiguousarray(multiply(matrix, widen(dense))[:, :width])
-    out = aligned((matrix.shape[0], width))
-    _multiply(*_parts(matrix), frozen(dense, np.float32), out, 0.0, 0.0)
-    return out
-
-
-def recur(matrix: Any, current: np.ndarray, before: np.ndarray, scale: float, shift: float) -> None:
-    """Chebyshev's step: ``before`` becomes ``scale (matrix - shift I) current - before``."""
-    _multiply(*_parts(matrix), frozen(current), before, scale, shift)
-
-
-def _parts(matrix: Any) -> tuple[np.ndarray, ...]:
-    structure = frozen(matrix.indptr, np.int32), frozen(matrix.indices, np.int32)
-    return *structure, frozen(matrix.data, np.float32)
-
-
-def widen(dense: np.ndarray) -> np.ndarray:
-    """``dense`` in float32, with columns of zeros up to whole vectors."""
-    out = aligned((*dense.shape[:-1], padded(dense.shape[-1])))
-    out[..., : dense.shape[-1]], out[..., dense.shape[-1] :] = dense, 0
-    return out
-
-
-@kernel
-def _multiply(
-    pointers: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    dense: np.ndarray,
-    out: np.ndarray,
-    scale: float,
-    shift: float,
-) -> None:
-    width = out.shape[1]
-    for i in range(len(out)):
-        for a in range(0, width, LANES):
-            total = splat(out, 0)
-            for entry in range(np.uint64(pointers[i]), np.uint64(pointers[i + 1])):
-                total = total + splat(out, values[entry]) * load(dense, columns[entry] * width + a)
-            if scale:
-                total = total - splat(out, shift) * load(dense, i * width + a)
-                total = total * splat(out, scale) - load(out, i * width + a)
-            store(out, i * width + a, total)
+    stride, count, u = scores.shape[1], found.shape[1], np.uint64
+    batch, tops = np.empty((BATCH, rows.shape[1]), np.float32), np.empty(_WIDE, np.float32)
+    like = zeros(scores, _LANES)
+    for visit in range(len(bounds) - 1):
+        cell = visit % len(sizes)
+        start, width = starts[cell], starts[cell + 1] - starts[cell]
+        members = panels[start // len(lanes) : (start + width) // len(lanes)]
+        for first in range(bounds[visit], bounds[visit + 1], BATCH):
+            height = min(BATCH, bounds[visit + 1] - first)
+            for row in range(height):
+                source, target = rows[queries[first + row]], batch[row]
+                for column in range(len(target)):
+                    target[column] = source[column]
+            multiply_panels(batch[:height], members, lanes, scores)
+            for row in range(height):
+                i = queries[first + row]
+                for spare in range(sizes[cell], width):
+                    scores[row, spare] = 2 * FAR
+                bar = max(least, cosines[i, count - 1])
+                if bar == FAR:
+                    top = load_like(scores, row * stride, like)
+                    for a in range(_WIDE, width, _WIDE):
+                        part = load_like(scores, row * stride + a, like)
+                        top = where_greater(part, top, part, top)
+                    store(tops, 0, top)
+                    # The lanes' maxima are different rows, one of which may be this one.
+                    for lane in range(_WIDE):
+                        above = ones(at_least(top, splat(top, tops[lane])))
+                        bar = max(bar, tops[lane] if above > count else bar)
+                for a in range(0, width, _WIDE):
+                    bits = at_least(load_like(scores, row * stride + a, like), splat(like, bar))
+                    while bits:
+                        slot = a + np.int64(lowest_bit(bits))
+                        bits &= bits - u(1)
+                        if numbers[start + slot] != own[i]:
+                            _insert(found, cosines, i, numbers[start + slot], scores[row, slot])
+                            bar = max(bar, cosines[i, count - 1])

@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,9 @@ CELLS = 4
 #: Images are shrunk to about this many pixels, which sets how much of one a patch sees.
 PIXELS = 1024
 
+#: An image is flat if it varies by less than the first share of what mean colours do between
+#: images, and textured from the second on.
+_FLAT_CONTRASTS = 0.15, 0.3
 _BATCH_PATCHES = 1 << 13
 
 
@@ -145,7 +149,42 @@ def _pool(
                         target[column, feature] += share * line[column, feature]
 
 
-def pooled_codes(rows: np.ndarray, *, shape: tuple[int, ...], coder: Coder) -> np.ndarray:
+def _planes(rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """A few pixels of each cell, as (n, c, cell, cell, pixel)."""
+    down, across = (np.linspace(0, side - 1, 3 * CELLS).round().astype(int) for side in shape[:2])
+    pixels = rows.reshape(len(rows), *shape[:2], -1)[:, down[:, None], across]
+    cells = pixels.reshape(len(rows), CELLS, 3, CELLS, 3, -1).transpose(0, 5, 1, 3, 2, 4)
+    return cells.reshape(len(rows), -1, CELLS, CELLS, 9).astype(np.result_type(rows, np.float32))
+
+
+def palette(rows: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, float]:
+    """The mean colour of flat images, and how far their own mean colours spread about it."""
+    colours = _planes(rows, shape).mean(axis=(2, 3, 4), dtype=np.float64)
+    return colours.mean(axis=0), float(np.sqrt(colours.var(axis=0).mean())) or 1.0
+
+
+def _with_colours(
+    codes: np.ndarray, planes: np.ndarray, mean: np.ndarray, spread: float
+) -> np.ndarray:
+    """Patches ignore brightness and magnify noise, so they cannot tell flat images apart."""
+    contrast = np.sqrt(planes.var(axis=(2, 3, 4)).mean(axis=1)) / spread
+    texture = np.interp(contrast, _FLAT_CONTRASTS, (0, 1))
+    out = np.zeros((len(codes), codes.shape[1] + planes[0, ..., 0].size), np.float32)
+    out[:, : codes.shape[1]] = codes
+    flat = np.flatnonzero(texture < 1)
+    colours = (planes[flat].mean(axis=4) - mean[:, None, None]) / (
+        spread * CELLS * len(mean) ** 0.5
+    )
+    out[flat, : codes.shape[1]] *= texture[flat, None]
+    out[flat, codes.shape[1] :] = colours.reshape(-1, planes[0, ..., 0].size) * (
+        1 - texture[flat, None]
+    )
+    return out
+
+
+def pooled_codes(
+    rows: np.ndarray, *, shape: tuple[int, ...], coder: Coder, palette: Any = None
+) -> np.ndarray:
     """The features of flat images: square roots of pooled codes, at unit length."""
     height, width = small_shape(*shape[:2])
     grid = (*_shares(height), *_shares(width))
@@ -155,7 +194,8 @@ def pooled_codes(rows: np.ndarray, *, shape: tuple[int, ...], coder: Coder) -> n
     for first in range(0, len(rows), group):
         planes = shrink(rows[first : first + group], shape=shape)
         for at in range(0, len(planes), step):
-            codes = coder(extract(planes[at : at + step]))
+            found = coder(extract(planes[at : at + step]))
             target = out[first + at : first + min(at + step, len(planes))]
-            _pool(codes.atoms, codes.values, *grid, target)
-    return unit_rows(np.sqrt(out, out=out).reshape(len(rows), -1))
+            _pool(found.atoms, found.values, *grid, target)
+    codes = unit_rows(np.sqrt(out, out=out).reshape(len(rows), -1))
+    return codes if palette is None else _with_colours(codes, _planes(rows, shape), *palette)

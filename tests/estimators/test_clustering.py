@@ -15,7 +15,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from dlms_dist import DCA, DLMS, DUCA, ConstrainedClustering, PatchCodes, TraceRatio, load
-from dlms_dist.estimators import choosing, patches
+from dlms_dist.estimators import patches
 from tests.cases import pairs_of
 from tests.fits import after_iteration, interrupt
 from tests.scores import accuracy

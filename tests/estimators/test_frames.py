@@ -17,7 +17,7 @@ SHUFFLED = FRAME.sample(frac=1, random_state=0)
 ORDER = SHUFFLED.index.to_numpy()
 
 
-@pytest.mark.parametrize("kind", [DLMS, TraceRatio])
+@pytest.mark.parametrize("kind", [ConstrainedClustering, DLMS, TraceRatio])
 @pytest.mark.parametrize(
     "frame",
     [
@@ -44,6 +44,8 @@ def test_labels_in_another_order_than_the_frame_are_refused():
     labels = pd.Series(LABELS)
     with pytest.raises(ValueError, match="y has X's index in another order"):
         DCA().fit(SHUFFLED, labels)
+    with pytest.raises(ValueError, match="known_labels has X's index in another order"):
+        ConstrainedClustering(4).fit(SHUFFLED, known_labels=labels)
     assert_array_equal(DCA().fit(SHUFFLED, labels.loc[ORDER]).classes_, range(4))
 
 

@@ -1,31 +1,51 @@
-"""Spherical k-means on the driver."""
+"""Pairwise-constrained k-means on the workers, from the clusters that the graph gave."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from dlms_dist.kernels.classes import class_sums
-from dlms_dist.kernels.cutting import spread_seeds
+from dlms_dist.blocks.matrix import Blocks
+from dlms_dist.kernels import beliefs
+from dlms_dist.kernels.beliefs import Ends
 from dlms_dist.kernels.dense import unit_rows
+from dlms_dist.kernels.neighbours import nearest
+from dlms_dist.solvers.clustering.engine import Round
+from dlms_dist.solvers.clustering.graph import cluster_sums
+from dlms_dist.solvers.clustering.known import fill
+from dlms_dist.solvers.clustering.refinement import LEAST_NOISE, SWEEPS
+
+#: A row at the usual distance from a centre is exp(6) times less likely than one on it.
+CONCENTRATION = 6
 
 
-def centres_of(rows: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
-    """The unit mean of each cluster."""
-    return unit_rows(class_sums(rows, labels, count))
-
-
-def kmeans(rows: np.ndarray, count: int, rng: np.random.Generator, n_steps: int = 8) -> np.ndarray:
-    """Labels of unit rows, from greedy k-means++ seeds and a few of Lloyd's steps on a sample."""
-    size = max(4000, 10 * count)
-    sample = rows if len(rows) <= size else rows[rng.choice(len(rows), size, replace=False)]
-    centres, labels = sample[spread_seeds(sample, count, rng)], np.empty(0)
-    for _ in range(n_steps):
-        before, labels = labels, _closest(sample, centres)
-        if np.array_equal(before, labels):
+def around_centres(result: Round, ends: Blocks, known: np.ndarray) -> Round:
+    """Move each row to the centre that suits it and its pairs best, until none moves."""
+    labels, rows, noise = result.labels, result.rows, max(result.lesson.noise, LEAST_NOISE)
+    for _ in range(SWEEPS):
+        sums = cluster_sums("refine-centres", rows, labels).gather("refine-centres")[0]
+        spread = max(1 - np.linalg.norm(sums, axis=1).sum() / len(labels), 1e-4)
+        options = {"centres": unit_rows(sums), "sharpness": CONCENTRATION / spread, "noise": noise}
+        moved, confidence = rows.map(_step, ends, labels=labels, **options).gather("refine-centres")
+        before = labels
+        labels = fill(np.where(known >= 0, before, moved), before, known < 0, len(sums))
+        if np.array_equal(labels, before):
             break
-        centres = centres_of(sample, labels, count)
-    return _closest(rows, centres)
+    return replace(result, labels=labels, confidence=np.where(known >= 0, 1, confidence))
 
 
-def _closest(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    step = max(1, (1 << 20) // len(centres))
-    parts = (rows[first : first + step] @ centres.T for first in range(0, len(rows), step))
-    return np.concatenate([part.argmax(axis=1) for part in parts])
+def _step(
+    rows: np.ndarray,
+    ends: Ends,
+    *,
+    labels: np.ndarray,
+    centres: np.ndarray,
+    sharpness: float,
+    noise: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    count = min(beliefs.CANDIDATES, len(centres))
+    found = nearest(rows, among=centres, count=count)
+    weights = np.exp(sharpness * (found.cosines - found.cosines[:, :1]))
+    edges = np.arange(len(rows) + 1) * count, found.numbers.ravel(), weights.ravel()
+    voters, heard = beliefs.certain(np.arange(len(centres))), beliefs.certain(labels[ends.partners])
+    new = beliefs.sweep(edges, voters, np.ones(len(centres)), ends, heard, noise)
+    return new.clusters[:, 0], new.shares[:, 0]

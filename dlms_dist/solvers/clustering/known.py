@@ -3,7 +3,8 @@
 from typing import Any
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+from scipy import sparse
+from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from dlms_dist.solvers.common.pairs import Pairs, check_pairs
 
@@ -45,12 +46,47 @@ def with_known(pairs: Pairs, known: np.ndarray, rng: np.random.Generator) -> Pai
     return check_pairs(every[answer], every[~answer], len(known))
 
 
-def given_doubts(pairs: Pairs, given: Pairs, doubts: np.ndarray, n_rows: int) -> np.ndarray:
-    """From the doubts about ``with_known``'s pairs, those about the ``given`` ones."""
-    keys, wanted = (some.links @ [n_rows, 1] for some in (pairs, given))
-    order = np.argsort(keys)
-    places = order[np.searchsorted(keys, wanted, sorter=order)]
-    return np.where(pairs.same[places] == given.same, doubts[places], 1 - doubts[places])
+def best_matches(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
+    """For each of the ``count`` labels of ``first``, a different one of ``second``, or -1.
+
+    The matches have as many rows in common as can be. A label of -1 is none.
+    """
+    both, width = (first >= 0) & (second >= 0), second.max(initial=-1) + 1
+    shared = sparse.csr_array((np.ones(both.sum()), (first[both], second[both])), (count, width))
+    shared.data += 1  # every label gets a match, if only its own spare one, which is worth 1
+    table = sparse.hstack([shared, sparse.eye_array(count)], format="csr")
+    matches = min_weight_full_bipartite_matching(table, maximize=True)[1]
+    return np.where(matches < width, matches, -1)
+
+
+def with_labels_in_place(labels: np.ndarray, known: np.ndarray, count: int | None) -> np.ndarray:
+    """``labels``, with the rows of each known label moved into a cluster of that label's own.
+
+    A label that matches no cluster takes a new one or, within a ``count``, the smallest free one.
+    """
+    if known.max() < 0:
+        return labels
+    clusters = best_matches(known, labels, known.max() + 1)
+    total = count or labels.max() + 1 + np.count_nonzero(clusters < 0)
+    free = np.argsort(np.bincount(labels, minlength=total), kind="stable")
+    clusters[clusters < 0] = free[~np.isin(free, clusters)][: np.count_nonzero(clusters < 0)]
+    return np.where(known >= 0, clusters[known], labels).astype(np.int32)
+
+
+def fill(labels: np.ndarray, before: np.ndarray, free: np.ndarray, count: int) -> np.ndarray:
+    """``labels`` with none of ``count`` clusters empty. Only ``free`` rows move.
+
+    A cluster that has emptied gets back the rows that it had ``before``, or else a spare row.
+    """
+    while (back := (np.bincount(labels, minlength=before.max() + 1) == 0)[before]).any() and count:
+        labels = np.where(back, before, labels)
+    empty = np.flatnonzero(np.bincount(labels, minlength=count)[:count] == 0)
+    if len(empty):
+        order = np.argsort(free, kind="stable")
+        spare, labels = free.copy(), labels.copy()
+        spare[order[np.unique(labels[order], return_index=True)[1]]] = False
+        labels[np.flatnonzero(spare)[: len(empty)]] = empty
+    return labels
 
 
 def matching_numbers(
@@ -61,15 +97,10 @@ def matching_numbers(
     ``earlier`` is each row's place in ``values``, or -1. New numbers go to the largest clusters
     first. They lie beyond ``values`` or, if ``compact``, fill the gaps.
     """
-    table = np.zeros((count, len(values)))
-    np.add.at(table, (labels[earlier >= 0], earlier[earlier >= 0]), 1)
-    clusters, places = linear_sum_assignment(table, maximize=True)
-    shared = table[clusters, places] > 0
-    numbers = np.full(count, -1, np.int64)
-    numbers[clusters[shared]] = values[places[shared]]
-    first = np.full(count, len(labels))
-    np.minimum.at(first, labels, np.arange(len(labels)))
-    order = np.lexsort((first, -np.bincount(labels, minlength=count)))
+    numbers = np.append(values, -1)[best_matches(labels, earlier, count)].astype(np.int64)
+    placed, first = np.flatnonzero(labels >= 0), np.full(count, len(labels))
+    np.minimum.at(first, labels[placed], placed)
+    order = np.lexsort((first, -np.bincount(labels[placed], minlength=count)))
     order = order[numbers[order] < 0]
     spare = np.arange(count) + (0 if compact else values.max(initial=-1) + 1)
     numbers[order] = np.setdiff1d(spare, numbers)[: len(order)]

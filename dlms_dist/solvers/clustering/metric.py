@@ -1,99 +1,114 @@
-"""The last linear map before clustering: whitening by what varies within clusters."""
-
-import copy
-from dataclasses import dataclass
+"""The metric: a linear map that shrinks what varies within classes, and keeps what parts them."""
 
 import numpy as np
+from scipy.linalg import eigh
 
-from dlms_dist.kernels.neighbours import on_sphere
-from dlms_dist.solvers.common.subspace import descending, effective_dimensions, normaliser
+from dlms_dist.blocks.matrix import Blocks
+from dlms_dist.kernels import dense
+from dlms_dist.solvers.clustering.graph import cluster_sums
+from dlms_dist.solvers.common.pairs import Differences
+from dlms_dist.solvers.common.subspace import descending, effective_dimensions
 
-
-@dataclass(frozen=True)
-class Recipe:
-    """One way to turn a projection into a metric.
-
-    Parameters
-    ----------
-    width : the principal axes that are used.
-    power : each is scaled by its variance to the power ``-power / 2``.
-    prior : how many must-links it takes for their scatter to count as much as the identity.
-    keep : if not 0, only this many times the number of clusters of whitened axes remain.
-    rounds : how often the graph's own edges then refine the scatter.
-    shrinkage : the identity's share in the scatter, once edges or clusters have refined it.
-    neighbours : the most that a row has in the exact graph.
-    floor : fainter axes are first raised to this share of the largest variance.
-    noisy : whether the axes that are left out look like white noise.
-    """
-
-    width: int
-    power: float
-    prior: float
-    keep: float = 0
-    rounds: int = 0
-    shrinkage: float = 0.3
-    neighbours: int = 10
-    floor: float = 0
-    noisy: bool = False
-
-    def size(self, count: int, n_rows: int) -> int:
-        """The axes used. Many clusters need more, and whitening few rows in many parts them all."""
-        return max(min(self.width, max(8, n_rows // 3)), min(count, 120))
+#: The default embedding's width. More axes help when must-links are many, and hurt when few.
+AXES = 160
+#: Before any evidence, an axis varies within classes as this power of its variance. The power falls
+#: to the second figure as evidence grows.
+FIRST_POWER, LAST_POWER = 0.5, 0.2
+#: The prior weighs as much as this many must-links.
+PRIOR_LINKS = 40
+#: The prior's least share of the scatter within classes.
+SHRINKAGE = 0.2
+#: The clusters' share of the measured scatter, however many must-links there are.
+CLUSTER_SHARE = 0.3
+#: The weight that an axis keeps even if it parts no classes.
+LEAST_WEIGHT = 0.02
+#: The faintest axes are dropped, up to this share of the variance, to speed up the search.
+DROPPED = 0.01
+WEIGHT_POWER, TRUST_POWER = 1.0, 2.0
 
 
-def principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The variances of centred rows along their principal axes, and those axes."""
-    variances, axes = descending((rows.T @ rows).astype(np.float64) / len(rows))
-    least = 1e-11 if rows.dtype == np.float64 else 1e-6  # any less is rounding
-    size = max(1, np.count_nonzero(variances > least * variances[0]))
-    return np.maximum(variances[:size], 1e-300), axes[:, :size]
+def embedding_width(n_rows: int, width: int) -> int:
+    """The axes to keep. Whitening few rows in many axes would part them all alike."""
+    return max(1, min(AXES, max(8, n_rows // 3), width, n_rows - 1))
 
 
 class Metric:
-    """Unit rows for a recipe, from ``rows`` with the given principal axes."""
+    """The scatters of embedded ``rows``, from which whitenings are learned.
 
-    def __init__(
-        self, rows: np.ndarray, axes: tuple[np.ndarray, np.ndarray], recipe: Recipe, count: int
-    ) -> None:
-        self.recipe = recipe
-        variances, directions = (part[..., : recipe.size(count, len(rows))] for part in axes)
-        self._count = count
-        self._variances = np.maximum(variances / variances[0], recipe.floor) ** (1 - recipe.power)
-        self._scaling = directions * np.sqrt(self._variances / variances)
-        if not rows.any():
-            self._scaling = directions
-        self.points = (rows @ self._scaling.astype(rows.dtype)).astype(np.float32, copy=False)
+    ``rows`` are kept about their mean and on their principal axes, at unit total variance.
+    """
 
-    def following(self, recipe: Recipe) -> Metric:
-        """The same points, to be whitened as another recipe says."""
-        other = copy.copy(self)
-        other.recipe = recipe
-        return other
+    def __init__(self, rows: Blocks) -> None:
+        n = rows.n_rows
+        self.centre = rows.sum("metric-scatter", _total) / n
+        variances, axes = descending(rows.sum("metric-scatter", _gram, centre=self.centre) / n)
+        is_single = rows.take("metric-scatter", np.arange(0)).dtype != np.float64
+        least = variances[0] * (1e-6 if is_single else 1e-11)  # any less is rounding
+        kept = max(1, np.count_nonzero(variances > least))
+        total = variances[:kept].sum() or 1.0
+        self._variances = np.maximum(variances[:kept] / total, 1e-30)
+        self._axes = axes[:, :kept] / np.sqrt(total)
+        self.rows = rows.map(_turn, centre=self.centre, axes=self._axes).persist("metric-axes")
 
-    def pair_term(self, must: np.ndarray, trust: np.ndarray) -> tuple[float, np.ndarray]:
-        """The share that the must-links earn, and their scatter, each weighted by its trust."""
-        differences = self.points[must[:, 0]] - self.points[must[:, 1]]
-        differences *= np.sqrt(trust, dtype=np.float32)[:, None]
-        m = float(trust.sum())
-        return min(0.97, m / (m + self.recipe.prior)), differences.T @ differences
+    def of_links(self, must: np.ndarray) -> np.ndarray:
+        """The scatter within classes, as the must-links measure it."""
+        width = len(self._variances)
+        return Differences(self.rows, must, 4 * width).scatter(self.rows, width)
 
-    def whitened(self, *terms: tuple[float, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """Unit rows whitened by a mix of scatters, and the matrix that takes ``rows`` there.
+    def of_clusters(self, labels: np.ndarray) -> np.ndarray:
+        """The scatter within the clusters ``labels``."""
+        between = cluster_sums("metric-clusters", self.rows, labels).sum(
+            "metric-clusters", _between
+        )
+        scatter = len(labels) * np.diag(self._variances) - between
+        return scatter / max(1, len(labels) - labels.max() - 1)
 
-        Each term is a share and a scatter of any scale; the identity has the share that is left.
-        """
-        size = self.points.shape[1]
-        mix = np.eye(size)
-        for share, scatter in terms:
-            # Between duplicate rows there is only rounding error, which has no shape to learn.
-            if (trace := np.trace(scatter)) > 1e-6 * len(self.points) * self._variances.sum():
-                mix += share * ((scatter + scatter.T) * (size / 2 / trace) - np.eye(size))
-        whitening = normaliser(mix)[0]
-        if 0 < (keep := round(self.recipe.keep * self._count)) < size:
-            spread = whitening.T * self._variances @ whitening
-            whitening = whitening @ descending(spread)[1][:, :keep]
+    def of_embedding(self, whitening: np.ndarray) -> np.ndarray:
+        """The same map, for the embedded rows less ``centre``."""
+        return self._axes @ whitening
+
+    def whitening(self, must: np.ndarray, clusters: np.ndarray | None = None) -> np.ndarray:
+        """The map from ``rows``, given ``must``-links and any scatter within ``clusters``."""
+        within, trust = self.of_links(must), len(must) / (len(must) + PRIOR_LINKS)
+        if clusters is not None:
+            within, trust = clusters + (1 - CLUSTER_SHARE) * trust * (within - clusters), 1.0
+        prior = self._variances ** np.interp(trust, (0, 1), (FIRST_POWER, LAST_POWER))
+        # Between copies there is only rounding error, which has no shape to learn.
+        if trust == 0 or np.trace(within) < 1e-6:
+            return self._scaled(np.diag(prior**-0.5))
+        # The geometric mean, so that one column in far larger units does not set the scale.
+        ratios = np.maximum(np.diag(within), 1e-4 * self._variances) / prior
+        prior, share = prior * np.exp(np.log(ratios).mean()), (1 - SHRINKAGE) * trust
+        spreads, axes = eigh(
+            np.diag(self._variances), share * within + np.diag((1 - share) * prior)
+        )
+        between = np.maximum(1 - 1 / np.maximum(spreads, 1e-30), 0)
+        return self._scaled(axes * (between + LEAST_WEIGHT) ** (WEIGHT_POWER * trust**TRUST_POWER))
+
+    def _scaled(self, whitening: np.ndarray) -> np.ndarray:
+        variances = self._variances @ whitening**2
+        order = np.argsort(variances, kind="stable")
+        kept = order[np.cumsum(variances[order]) >= DROPPED * variances.sum()][::-1]
         # Cosines alone would lose the distance from the mean, which matters in few dimensions.
         # ``on_sphere`` adds an axis that keeps it; the scale sets how much that axis weighs.
-        spread = whitening.T * self._variances @ whitening
-        whitening *= effective_dimensions(spread) / (3 * np.sqrt(np.trace(spread)))
-        return on_sphere(self.points @ whitening.astype(np.float32)), self._scaling @ whitening
+        total = variances[kept].sum()
+        dimensions = effective_dimensions(np.diag(variances[kept] / total))
+        return whitening[:, kept] * dimensions / (3 * np.sqrt(max(total, 1e-12)))
+
+
+def _total(rows: np.ndarray) -> np.ndarray:
+    return rows.sum(axis=0, dtype=np.float64)
+
+
+def _gram(rows: np.ndarray, *, centre: np.ndarray) -> np.ndarray:
+    return dense.gram(rows - centre.astype(np.result_type(rows.dtype, np.float32)))
+
+
+def _turn(rows: np.ndarray, *, centre: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    real = np.result_type(rows.dtype, np.float32)
+    return ((rows - centre.astype(real)) @ axes.astype(real)).astype(np.float32, copy=False)
+
+
+def _between(clusters: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    sums, sizes = clusters
+    return dense.gram(sums / np.sqrt(sizes, dtype=np.float64))

@@ -8,13 +8,18 @@ when it has joined two classes or split one.
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from dlms_dist.solvers.clustering.graph import adjacency, without_gaps
-from dlms_dist.solvers.clustering.kmeans import centres_of, kmeans
+from dlms_dist.kernels.classes import class_sums
+from dlms_dist.kernels.dense import unit_rows
+from dlms_dist.kernels.neighbours import nearest
+from dlms_dist.solvers.clustering.graph import intersect
 from dlms_dist.solvers.common.pairs import Pairs
 
 _POOL = 4000
+#: The clusters that an item is asked about are among this many nearest.
+_LIKELY = 8
 
 
 class Implied:
@@ -22,7 +27,8 @@ class Implied:
 
     def __init__(self, pairs: Pairs, known: np.ndarray) -> None:
         n_rows = len(known)
-        self.group = connected_components(adjacency(pairs.must, 1, n_rows), directed=False)[1]
+        links = coo_array((np.ones(len(pairs.must)), tuple(pairs.must.T)), (n_rows, n_rows))
+        self.group = connected_components(links, directed=False)[1]
         self._size = np.int64(n_rows)
         low, high = np.sort(self.group[pairs.cannot], axis=1).T
         self._apart = np.append(np.sort(low * self._size + high), np.iinfo(np.int64).max)
@@ -64,7 +70,7 @@ def choose_questions(
 ) -> np.ndarray:
     """Up to ``n_pairs`` open pairs among ``rows``, whose unit rows are ``units``.
 
-    ``labels``, numbered from 0, and ``confidence`` are those of all rows.
+    ``labels`` and ``confidence`` are those of all rows.
     """
     implied = Implied(pairs, known)
     asker = _Asker(rows, units, labels, confidence, pairs, implied, rng)
@@ -78,6 +84,10 @@ def choose_questions(
             break
         found.append(pair)
     return np.sort(np.array(found, np.int64).reshape(-1, 2), axis=1)
+
+
+def _centres(units: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    return unit_rows(class_sums(units, labels, count))
 
 
 class _Asker:
@@ -94,25 +104,33 @@ class _Asker:
         rng: np.random.Generator,
     ) -> None:
         self.rows, self.units, self.implied, self.rng = rows, units, implied, rng
-        self.labels, self.confidence = labels[rows], confidence[rows]
-        self.count = count = int(labels.max()) + 1
-        self.pairs, self.all_labels = pairs, labels
+        # Only the clusters that these rows are in matter, however many there are in all.
+        present, self.labels = np.unique(labels[rows], return_inverse=True)
+        self.confidence, self.count, self.pairs = confidence[rows], len(present), pairs
+        self.all_labels = np.where(np.isin(labels, present), np.searchsorted(present, labels), -1)
         self.sizes = np.bincount(implied.group)[implied.group[rows]]
-        self.members = [self._sure(np.flatnonzero(self.labels == k)) for k in range(count)]
+        by_label = np.argsort(self.labels, kind="stable")
+        clusters = np.split(by_label, np.cumsum(np.bincount(self.labels))[:-1])
+        self.members = [self._sure(members) for members in clusters]
 
     def about_items(self) -> Iterator[tuple[int, int]]:
         """A doubtful row, and a sure member of the likeliest cluster not yet ruled out for it."""
-        odds = self.units @ centres_of(self.units, self.labels, self.count).T
-        odds[np.arange(len(odds)), self.labels] = 2
+        centres = _centres(self.units, self.labels, self.count)
+        likely, odds = nearest(self.units, among=centres, count=min(self.count, _LIKELY))
+        likely[:, -1] = np.where(
+            (likely == self.labels[:, None]).any(1), likely[:, -1], self.labels
+        )
+        odds[likely == self.labels[:, None]] = 2
         place = np.full(len(self.all_labels), -1)
         place[self.rows] = np.arange(len(self.rows))
         for own, other in (self.pairs.cannot.T, self.pairs.cannot.T[::-1]):
             here = place[own] >= 0
-            odds[place[own[here]], self.all_labels[other[here]]] -= 4
+            rows = place[own[here]]
+            np.subtract.at(odds, rows, 4 * (likely[rows] == self.all_labels[other[here], None]))
         need = (1.001 - self.confidence) ** 2 * np.where(self.sizes > 1, 0.3, 1)
         # Drawing in proportion to doubt, where taking the top would not, spreads the questions.
         order = np.argsort(self.rng.exponential(size=len(need)) / need)
-        for choices in np.argsort(-odds, axis=1).T[:3]:
+        for choices in np.take_along_axis(likely, np.argsort(-odds, axis=1), axis=1).T[:3]:
             for row in order:
                 if len(members := self.members[choices[row]]):
                     yield from self._first_open(row, self.rng.choice(members, 3))
@@ -122,10 +140,15 @@ class _Asker:
         size = min(len(self.rows) // 3, 500, max(3 * self.count, n_pairs))
         if size < 2:
             return
-        cells = kmeans(self.units, size, self.rng, 4) * self.count + self.labels
-        cells = without_gaps(cells)[0]
+        centres = self.units[self.rng.choice(len(self.rows), size, replace=False)]
+        for _ in range(4):  # steps of k-means
+            cells = nearest(self.units, among=centres, count=1).numbers[:, 0]
+            centres = _centres(self.units, cells, size)
+        cells = intersect(cells, self.labels)
+        if cells.max() >= _POOL:  # clusters this many and small are tested by their items
+            return
         weight = np.bincount(cells).astype(float)
-        centres = centres_of(self.units, cells, len(weight))
+        centres = _centres(self.units, cells, len(weight))
         fit = np.einsum("ij,ij->i", self.units, centres[cells]) + self.confidence
         order = np.lexsort((-fit, cells))
         typical = order[np.searchsorted(cells[order], np.arange(len(weight)))]

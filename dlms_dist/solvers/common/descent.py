@@ -1,7 +1,6 @@
 """Running an iteration until it stops, with checkpoints."""
 
 import hashlib
-import math
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -34,40 +33,30 @@ class Checkpoint:
         self._identity: dict[str, Any] = {}
         self._plan: Plan | None = None
         require_writable(location, "checkpoint")
-        self.saved = read_record(location, "checkpoint") if record_exists(location) else None
+        self.saved = self._own(
+            read_record(location, "checkpoint") if record_exists(location) else {}
+        )
+
+    def _own(self, record: dict[str, Any]) -> dict[str, Any] | None:
+        """This fit's part of the stored ``record``."""
+        if "clustering" in record:
+            self.refuse("steps, by ConstrainedClustering")
+        return record or None
 
     @property
     def plan(self) -> Plan | None:
         """The blocks that the fit began with."""
-        if self.saved is None:
-            return None
-        return Plan(tuple(self.saved["edges"].tolist()), self.saved["step"])
-
-    @property
-    def sizes(self) -> tuple[int, int | None] | None:
-        """The width of the rows that the fit began on, and its number of components."""
-        if self.saved is None:
-            return None
-        identity = self.saved["identity"]
-        return math.prod(identity["data"]["shape"][1:]), identity["settings"].get("n_components")
+        return plan_of(self.saved)
 
     def bind(self, data: Data, pairs: Pairs | None, settings: dict[str, Any]) -> None:
         """Say which fit this is, in one read of the data, and refuse another fit's checkpoint."""
-        starts = data.blocks.place(data.blocks.edges[:-1])
-        digests = data.blocks.map(_row_digests).sum("fingerprint", _digest, starts)
-        links = b"" if pairs is None else pairs.links.tobytes() + str(len(pairs.must)).encode()
-        self._plan = data.plan
-        self._identity = {
-            "data": {
-                "shape": [data.n_rows, *data.item_shape],
-                "dtype": data.dtype.str,
-                "digest": int(digests),
-            },
-            "pairs": hashlib.sha256(links).hexdigest(),
-            "settings": settings,
-        }
-        for part, ours in self._identity.items():
-            if self.saved is not None and (theirs := self.saved["identity"][part]) != ours:
+        self._plan, self._identity = data.plan, identify(data, pairs, settings)
+        self.require_same(self._identity, self.saved and self.saved["identity"])
+
+    def require_same(self, identity: dict[str, Any], saved: dict[str, Any] | None) -> None:
+        """Refuse a ``saved`` identity that differs, and say in what."""
+        for part, ours in identity.items():
+            if saved and (theirs := saved[part]) != ours:
                 names = [k for k in ours if theirs.get(k) != ours[k]] if part == "settings" else []
                 detail = "".join(f" ({name}={theirs.get(name)!r})" for name in names)
                 self.refuse(f"{part}{detail}")
@@ -82,9 +71,33 @@ class Checkpoint:
     def save(self, state: dict[str, Any], history: list[float]) -> None:
         """Replace the checkpoint, atomically."""
         assert self._plan is not None
-        plan = {"edges": np.array(self._plan.edges), "step": self._plan.step}
         content = {"identity": self._identity, "state": state, "history": history}
-        write_record(self._location, "checkpoint", content | plan)
+        self._write(content | plan_record(self._plan))
+
+    def _write(self, content: dict[str, Any]) -> None:
+        write_record(self._location, "checkpoint", content)
+
+
+def identify(data: Data, pairs: Pairs | None, settings: dict[str, Any]) -> dict[str, Any]:
+    """What tells one fit from another, in one read of the data."""
+    digest = data.blocks.map(_row_digests).sum("fingerprint", _digest, data.blocks.starts)
+    links = b"" if pairs is None else pairs.links.tobytes() + str(len(pairs.must)).encode()
+    shape = [data.n_rows, *data.item_shape]
+    return {
+        "data": {"shape": shape, "dtype": data.dtype.str, "digest": int(digest)},
+        "pairs": hashlib.sha256(links).hexdigest(),
+        "settings": settings,
+    }
+
+
+def plan_record(plan: Plan) -> dict[str, Any]:
+    """A plan as a checkpoint stores it."""
+    return {"edges": np.array(plan.edges), "step": plan.step}
+
+
+def plan_of(record: dict[str, Any] | None) -> Plan | None:
+    """The plan in a checkpoint's ``record``."""
+    return Plan(tuple(record["edges"].tolist()), record["step"]) if record else None
 
 
 def descend[S](

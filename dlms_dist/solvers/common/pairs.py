@@ -50,6 +50,12 @@ class Pairs:
         return Pairs(*(part[(part >= 0).all(axis=1)].astype(np.int64) for part in renumbered))
 
 
+def together(labels: np.ndarray, links: np.ndarray) -> np.ndarray:
+    """Which ``links`` lie within one cluster. A label of -1 is a cluster of its own."""
+    first, second = labels[links.T]
+    return (first == second) & (first >= 0)
+
+
 def check_pairs(must_link: Any, cannot_link: Any, n_rows: int) -> Pairs:
     """Validate users' pairs. Order and repeats carry no meaning."""
     must, cannot = _keys(must_link, "must_link", n_rows), _keys(cannot_link, "cannot_link", n_rows)

@@ -84,11 +84,6 @@ def leading(matrix: np.ndarray) -> np.ndarray:
     return dsyevr(matrix, range="I", il=len(matrix), iu=len(matrix))[1][:, 0]
 
 
-def lowest(matrix: np.ndarray) -> float:
-    """The smallest eigenvalue of a symmetric matrix."""
-    return float(np.linalg.eigvalsh(matrix)[0])
-
-
 def inverse_root(matrix: np.ndarray, longest: float = 0) -> np.ndarray:
     """W with W' matrix W = I, on the directions where the semi-definite ``matrix`` is not zero."""
     values, vectors = descending(matrix)

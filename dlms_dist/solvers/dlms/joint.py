@@ -106,16 +106,14 @@ class Solver:
         cannot = pairs.cannot if objective.shrinkage < 1 else pairs.cannot[:0]
         self._cannot = Differences(data.blocks, cannot, row_bytes)
 
-    def start(self, principal: np.ndarray | None = None) -> State:
-        """The first iterate, in one read. A caller may have the ``principal`` basis already."""
+    def start(self) -> State:
+        """The first iterate, in one read."""
         k, p, rng = self.settings.n_components, self.settings.n_atoms, self._rng
         if self.settings.init == "random":
             span = self.span(complete(np.empty((self.X.data.width, 0)), k, rng))
             rotation = np.eye(k)
         else:
-            if principal is None:
-                principal = self.X.principal_basis(search_width(k), rng)
-            span = self.span(complete(principal, k, rng))
+            span = self.span(complete(self.X.principal_basis(search_width(k), rng), k, rng))
             rotation = self.objective.best_rotation(span.scatters, 0.0, k)
         frame = Frame.signed(span, rotation)
         if not p:
@@ -246,6 +244,6 @@ def _require_memory(data: Data, settings: Settings, width: int) -> None:
     require_memory(
         8 * (5 * d * width + 6 * p * p),
         driver.task_memory * driver.threads,
-        f"the driver of {what}",
+        f"the client of {what}",
         f"{advice} use a larger machine",
     )

@@ -2,20 +2,21 @@
 
 import numpy as np
 
-from dlms_dist.blocks.sources import Data
 from dlms_dist.kernels import patches
-from dlms_dist.solvers.common.centred import draw_sample
 from dlms_dist.solvers.dlms.dictionary import learn_on_sample
 
-_IMAGES = 256
 _PATCHES = 40_000
 
 
 def learn_patch_atoms(
-    data: Data, shape: tuple[int, ...], n_atoms: int, n_nonzero: int, rng: np.random.Generator
+    sample: np.ndarray,
+    shape: tuple[int, ...],
+    n_atoms: int,
+    n_nonzero: int,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ZCA whitening matrix and the atoms, from the patches of a sample of images."""
-    planes = patches.shrink(draw_sample(data, _IMAGES, rng), shape=shape)
+    planes = patches.shrink(sample, shape=shape)
     found = patches.extract(planes)
     textured = np.flatnonzero(np.einsum("ij,ij->i", found, found) > 0)
     if len(textured):
@@ -23,5 +24,5 @@ def learn_patch_atoms(
     values, vectors = np.linalg.eigh((found.T @ found).astype(np.float64) / len(found))
     # The ridge keeps the finest detail, which is mostly noise, from being raised the most.
     whitening = vectors / np.sqrt(values + (0.1 * values.mean() or 1)) @ vectors.T
-    sample = found @ whitening.astype(np.float32)
-    return whitening, learn_on_sample(sample, n_atoms, n_nonzero, 80, rng)
+    whitened = found @ whitening.astype(np.float32)
+    return whitening, learn_on_sample(whitened, n_atoms, n_nonzero, 80, rng)

@@ -1,0 +1,124 @@
+"""What a model keeps of a clustering: anchors for new rows to join, and a tree over them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dlms_dist.blocks.matrix import Blocks
+from dlms_dist.kernels import beliefs
+from dlms_dist.kernels.dense import unit_rows
+from dlms_dist.kernels.linkage import Rule
+from dlms_dist.kernels.neighbours import nearest
+from dlms_dist.solvers.clustering.engine import Round
+from dlms_dist.solvers.clustering.graph import cluster_sums, intersect
+from dlms_dist.solvers.clustering.hierarchy import agglomerate
+from dlms_dist.solvers.clustering.refinement import refine
+
+#: Up to this many rows are each an anchor. More are shared among cells of at most one part in this.
+MOST_ROW_ANCHORS = 4096
+#: The share of members that may be too far from every anchor to be assigned.
+TURNED_AWAY = 0.02
+
+#: A new row hears this many anchors. Stored models rely on the two figures after it.
+_TIES, _DECAY, _SHARPNESS = 5, 3, 1.25
+#: The rows on which the members' distances are measured.
+_MEASURED = 2000
+
+
+@dataclass(frozen=True)
+class Anchors:
+    """Unit ``points``, each with ``shares`` in a few ``clusters``, which have these ``priors``.
+
+    A row hears its ``n_ties`` nearest, and is a stranger if none is within ``least_cosine``.
+    """
+
+    points: np.ndarray
+    clusters: np.ndarray
+    shares: np.ndarray
+    priors: np.ndarray
+    n_ties: int
+    least_cosine: float
+
+    @classmethod
+    def of(cls, points: np.ndarray, clusters: np.ndarray, least_cosine: float) -> Anchors:
+        """Anchors that are each of one cluster."""
+        shares, priors = np.ones((len(points), 1), np.float32), np.ones(clusters.max() + 1)
+        return cls(points, clusters[:, None].astype(np.int32), shares, priors, _TIES, least_cosine)
+
+
+def assign(rows: np.ndarray, *, anchors: Anchors, numbers: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each new unit row's cluster number, or -1 for a stranger, and the confidence in it."""
+    labels, confidence, closest = _vote(rows, anchors)
+    fits = closest >= anchors.least_cosine
+    return np.where(fits, numbers[labels], -1), confidence * fits
+
+
+def predict(rows: np.ndarray, *, anchors: Anchors, numbers: np.ndarray) -> np.ndarray:
+    """The cluster number of each new unit row."""
+    return numbers[_vote(rows, anchors)[0]]
+
+
+def _vote(rows: np.ndarray, anchors: Anchors) -> tuple[np.ndarray, ...]:
+    """The anchor after the last that is heard sets the scale, so dense and sparse are alike."""
+    found = nearest(rows, among=anchors.points, count=min(anchors.n_ties + 1, len(anchors.points)))
+    gaps, count = found.cosines[:, :1] - found.cosines, max(1, found.numbers.shape[1] - 1)
+    weights = np.exp(-_DECAY * gaps[:, :count] / np.maximum(gaps[:, -1:], 1e-6))
+    edges = np.arange(len(rows) + 1) * count, found.numbers[:, :count].ravel(), weights.ravel()
+    voters = beliefs.Beliefs(anchors.clusters, anchors.shares)
+    alone = beliefs.no_ends(len(rows)), beliefs.nothing(0)
+    votes = beliefs.sweep(edges, voters, anchors.priors, *alone, sharpness=_SHARPNESS)
+    return votes.clusters[:, 0], votes.shares[:, 0], found.cosines[:, 0]
+
+
+def make_cells(result: Round, ends: Blocks, labels: np.ndarray) -> np.ndarray:
+    """Small cells within the clusters ``labels``, numbered in the order of those."""
+    n = len(labels)
+    cells = result.ranks
+    if n > MOST_ROW_ANCHORS:
+        cells = intersect(labels, result.tree.cut(n, -(-n // MOST_ROW_ANCHORS))[cells])
+        cells = refine(result.graph, ends, cells, None, result.lesson.noise).labels
+    return intersect(labels, cells)
+
+
+def make_tree(result: Round, cells: np.ndarray, clusters: np.ndarray, count: int) -> np.ndarray:
+    """The merges that make ``count`` clusters of ``cells``, and then one of those.
+
+    ``clusters`` has each cell's. Any beyond ``count`` is of strangers, and takes no part.
+    """
+    # At so high a level every merge is against the odds, so small ones come first.
+    within = agglomerate("anchors", result.graph, cells, Rule(True, level=3.0), clusters)
+    rule = result.rule._replace(least=-np.inf, spread=np.inf)
+    kinds = (np.arange(clusters.max() + 1) >= count).astype(np.int32)
+    between = agglomerate("anchors", result.graph, clusters[cells], rule, kinds)
+    merges = np.vstack([within.merges.leaves, np.searchsorted(clusters, between.merges.leaves)])
+    return merges[clusters[merges[:, 0]] < count].astype(np.int32)
+
+
+def make_anchors(rows: Blocks, cells: np.ndarray, clusters: np.ndarray) -> Anchors:
+    """The means of the first ``cells``, one for each of ``clusters``."""
+    sums = cluster_sums("anchors-means", rows, cells).gather("anchors-means")[0][: len(clusters)]
+    measured = np.flatnonzero(cells < len(clusters))
+    wanted = np.full(len(cells), -1, np.int32)
+    measured = measured[:: -(-len(measured) // _MEASURED)]
+    wanted[measured] = cells[measured]
+    cosines = rows.map(_closest, rows.split(wanted, "anchors-place"), sums=sums, clusters=clusters)
+    members, strangers = cosines.gather("anchors-reach")
+    # The metric has drawn these very rows together, so leave room on the strangers' side.
+    between = 0.8 * np.median(members) + 0.2 * np.median(strangers)
+    least = min(np.quantile(members, TURNED_AWAY), between) - 1e-5
+    return Anchors.of(unit_rows(sums), clusters, float(least))
+
+
+def _closest(
+    rows: np.ndarray, cells: np.ndarray, *, sums: np.ndarray, clusters: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The cosine of the closest anchor if a row had been left out, and if its cluster had."""
+    rows, cells = rows[cells >= 0], cells[cells >= 0]
+    found = nearest(rows, among=unit_rows(sums), count=30, numbers=cells)
+    rest = sums[cells] - rows
+    has_rest = np.einsum("ij,ij->i", rest, rest) > 1e-4
+    own = np.where(has_rest, np.einsum("ij,ij->i", rows, unit_rows(rest)), -1)
+    foreign = np.where(clusters[found.numbers] != clusters[cells, None], found.cosines, -1)
+    # Where every anchor found is of its own cluster, any other is further than the last.
+    strangers = np.maximum(foreign.max(axis=1), found.cosines[:, -1])
+    return np.maximum(own, found.cosines[:, 0]), strangers

@@ -1,0 +1,130 @@
+"""Agglomeration of a graph in blocks.
+
+While the clusters are too many for one task, each task merges within a part of them and the graph
+is contracted, as in TeraHAC (Dhulipala and others, 2023). The last task merges all that are left.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dlms_dist.blocks.matrix import Blocks
+from dlms_dist.blocks.plan import require_memory
+from dlms_dist.kernels import linkage, trees
+from dlms_dist.kernels.dense import unit_rows
+from dlms_dist.kernels.graphs import WEIGHT, Graph, contract, from_edges
+from dlms_dist.kernels.linkage import Merges, Rule
+from dlms_dist.kernels.neighbours import nearest
+from dlms_dist.solvers.clustering.graph import NEIGHBOURS, contracted, without_gaps
+
+#: The clusters in one task: about 80 MB with their edges.
+PART_NODES = 1 << 15
+
+#: Within parts, clusters grow to at most this many times the mean size before all are joined.
+_GROWTH = 16
+#: A cluster's nearest means are sought among at most this many.
+_MOST_MEANS = 1 << 12
+
+
+@dataclass(frozen=True)
+class Tree:
+    """``merges`` of ``n_leaves`` clusters, from the highest down."""
+
+    merges: Merges
+    n_leaves: int
+
+    def cut(self, n_merges: int, largest: float = np.inf) -> np.ndarray:
+        """Each leaf's cluster after the first merges, less those that exceed ``largest`` leaves."""
+        return trees.cut(self.merges.leaves[: max(0, n_merges)], self.n_leaves, largest)
+
+
+def agglomerate(
+    name: str, graph: Blocks, labels: np.ndarray, rule: Rule, groups: np.ndarray | None = None
+) -> Tree:
+    """The tree over the clusters ``labels``, of which those with close numbers lie close together.
+
+    With evidence and no least score it ends in one cluster, even if the graph is in pieces. Given
+    ``groups``, one for each cluster, it ends in those.
+    """
+    leaves = np.arange(labels.max() + 1, dtype=np.int32)
+    n_leaves, ceilings, found = len(leaves), np.full(len(leaves), np.inf, np.float32), []
+    n_parts = -(-len(leaves) // PART_NODES)
+    while True:
+        within = rule
+        if n_parts > 1:
+            least = max(rule.least, 0.0) if rule.evidence else rule.least
+            within = rule._replace(least=least, largest=_GROWTH * len(labels) / len(leaves))
+        parts = contracted(f"{name}-contract", graph, labels, n_parts)
+        kinds = None if groups is None else groups[leaves]
+        options = {"rule": within, "ceilings": ceilings, "room": graph.runner.task_memory}
+        merged = parts.map(_merge, parts.starts, groups=kinds, **options)
+        merges, roots, ceilings = merged.gather(f"{name}-link")
+        found.append(merges._replace(leaves=leaves[merges.leaves]))
+        if n_parts == 1:
+            break
+        stays = roots == np.arange(len(roots))
+        leaves, ceilings, labels = leaves[stays], ceilings[stays], without_gaps(roots)[labels]
+        n_parts = -(-len(leaves) // PART_NODES) if stays.mean() < 0.9 else 1
+    merges = Merges(*map(np.concatenate, zip(*found, strict=True)))
+    order = np.argsort(-merges.heights, kind="stable")
+    return Tree(Merges(*(column[order] for column in merges)), n_leaves)
+
+
+def _merge(
+    graph: Graph,
+    start: int,
+    *,
+    rule: Rule,
+    ceilings: np.ndarray,
+    room: int,
+    groups: np.ndarray | None,
+) -> tuple[Merges, np.ndarray, np.ndarray]:
+    size = len(graph.sums)
+    needed = 3 * sum(part.nbytes for part in graph)
+    require_memory(needed, room, f"merging {size:,} clusters", "give each thread more memory")
+    outside = np.zeros(size, np.float32)
+    if size < len(ceilings):
+        others = graph.others - start
+        beyond = (others < 0) | (others >= size)
+        np.maximum.at(outside, graph.owners[beyond], graph.values[beyond, WEIGHT])
+        graph = _keep(graph._replace(others=others), ~beyond)
+    ceilings, whole = ceilings[start : start + size], rule.evidence and rule.least == -np.inf
+    groups = np.zeros(size, np.int32) if groups is None else groups[start : start + size]
+    leaves = roots = np.arange(size, dtype=np.int32)
+    found = []
+    while True:
+        linked = _link_means(graph, groups[leaves]) if whole else graph
+        if groups.any():
+            linked = _keep(linked, groups[leaves][linked.owners] == groups[leaves][linked.others])
+        merges, tops, heights = linkage.agglomerate(linked, rule, ceilings, outside)
+        found.append(merges._replace(leaves=leaves[merges.leaves] + start))
+        stays, names = tops == np.arange(len(tops)), without_gaps(tops)
+        roots, leaves, ceilings, outside = (
+            names[roots],
+            leaves[stays],
+            heights[stays],
+            outside[stays],
+        )
+        if not whole or stays.all():
+            merges = Merges(*map(np.concatenate, zip(*found, strict=True)))
+            return merges, leaves[roots] + start, ceilings[roots]
+        graph = contract(graph, names, names[stays], names)[0]
+
+
+def _keep(graph: Graph, kept: np.ndarray) -> Graph:
+    pointers = np.append(0, np.cumsum(kept))[graph.pointers]
+    values = graph.values.compress(kept, axis=0)
+    return graph._replace(pointers=pointers, others=graph.others[kept], values=values)
+
+
+def _link_means(graph: Graph, groups: np.ndarray) -> Graph:
+    """Add edges of no weight to each cluster's nearest means, and to the first of its group."""
+    means, nodes = unit_rows(graph.sums), np.arange(len(groups), dtype=np.int32)
+    step = -(-len(means) // _MOST_MEANS)
+    near = nearest(means, among=means[::step], count=NEIGHBOURS).numbers * step
+    _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
+    near = np.column_stack([near, firsts[places]])
+    owners, columns = np.nonzero((near >= 0) & (near != nodes[:, None]))
+    others, values = near[owners, columns], np.zeros((2 * len(owners), 3), np.float32)
+    edges = [graph.owners, owners, others], [graph.others, others, owners], [graph.values, values]
+    return from_edges(*map(np.concatenate, edges), graph.sums, graph.counts)
