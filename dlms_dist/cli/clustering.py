@@ -1,11 +1,11 @@
-"""The commands ``cluster``, ``suggest`` and ``assign``."""
+"""The commands ``cluster``, ``recut``, ``suggest`` and ``assign``."""
 
 import os
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,18 +13,24 @@ import numpy as np
 import dlms_dist
 from dlms_dist.cli.inputs import exclusions, inputs_of, load_model, result_of, source_of, tables_of
 from dlms_dist.cli.running import asked_preprocessing, running, say
+from dlms_dist.cli.summary import announce
 from dlms_dist.io.catalogue import Preprocessing
 from dlms_dist.io.locations import absolute, is_url, redact
 from dlms_dist.io.records import require_writable
-from dlms_dist.io.writing import contents
 from dlms_dist.report.page import write_report
 from dlms_dist.report.questions import MAX_QUESTIONS, write_questions
 from dlms_dist.workflows import outputs, rounds
-from dlms_dist.workflows.collection import Source, find_source_for, scratch_store, skipped_note
+from dlms_dist.workflows.collection import (
+    Source,
+    find_array,
+    find_source_for,
+    scratch_store,
+    skipped_note,
+)
 from dlms_dist.workflows.identity import identify
 from dlms_dist.workflows.jobs import Job, is_result, read_job, write_job
-from dlms_dist.workflows.outputs import ASSIGNMENT, JOB, MODEL, REPORT, RESULT
-from dlms_dist.workflows.result import Clustering
+from dlms_dist.workflows.outputs import ASSIGNMENT, MODEL, REPORT, RESULT
+from dlms_dist.workflows.result import Clustering, Collection
 
 
 def cluster(args: Namespace) -> Clustering:
@@ -44,48 +50,63 @@ def cluster(args: Namespace) -> Clustering:
             previous = job.numbers(collection, items, evidence) if job else None
             found = rounds.cluster(model, collection, evidence, previous=previous, started=started)
             with results.writing(collection) as draft:
-                model.save(f"{draft}/{MODEL}")
                 write_job(draft, out, source, found, items, evidence)
-                verdicts = (model.labels_, model.confidence_, model.cluster_names_)
-                outputs.Assignment(collection, *verdicts).write(draft, args.folders)
-                write_report(f"{draft}/{REPORT}", found)
-    for line in _summary(found, evidence.labels, previous):
-        say(line)
-    held = set(contents(out)) - {JOB}
-    written = ", ".join(name for name in RESULT if name in held)
-    say(f"Wrote {written} to {out} in {time.monotonic() - started:.1f} s.")
+                _write_result(draft, found, args.folders)
+    announce(found, evidence.known_labels, out, started, previous)
     return found
+
+
+def recut(args: Namespace) -> None:
+    """From a folder of results to another, with more clusters or fewer."""
+    started, out = time.monotonic(), absolute(args.out)
+    job = read_job(result_of(absolute(args.source)) or args.source)
+    inputs = inputs_of(args, job.array)
+    with outputs.claim_folder(out, RESULT, inputs, args.overwrite) as results, ExitStack() as stack:
+        model = _load_clusters(job.folder)
+        before = model.n_clusters_
+        rounds.recut(model, job, args.clusters)
+        collection, notes = _reopen(args, job, stack)
+        found = Clustering(collection, model, job.pairs, notes=notes, recut_from=before)
+        with results.writing(collection) as draft:
+            job.copy_to(draft, out)
+            _write_result(draft, found, args.folders)
+    announce(found, job.known_labels, out, started)
+
+
+def _reopen(args: Namespace, job: Job, stack: ExitStack) -> tuple[Collection, list[str]]:
+    """A result's items, and notes on them. Only the report and the links need their data."""
+
+    def without_rows(cause: Exception) -> tuple[Collection, list[str]]:
+        if args.folders:
+            raise ValueError(f"--folders needs the result's images, but {cause}") from None
+        return job.without_rows(), [f"The report has no map or pictures: {cause}."]
+
+    try:
+        source = find_array(job.array, job.absent)
+    except (OSError, ValueError) as error:
+        return without_rows(error)
+    _check_folders(args, source)
+    stack.enter_context(running(args, source.n_bytes))
+    try:
+        collection = source.open("", overwrite=False)
+        job.require_same(collection)
+    except (OSError, ValueError) as error:
+        return without_rows(error)
+    title = os.path.basename(collection.folder or collection.title)
+    return replace(collection, title=title), skipped_note(collection.skipped)
+
+
+def _write_result(draft: str, found: Clustering, links: bool) -> None:
+    """Write all of a result but the record of its job."""
+    model = found.model
+    model.save(f"{draft}/{MODEL}")
+    columns = (model.labels_, model.confidence_, model.cluster_names_)
+    outputs.Assignment(found.collection, *columns).write(draft, links)
+    write_report(f"{draft}/{REPORT}", found)
 
 
 def _stores_of(job: Job | None) -> list[str]:
     return [job.array] if job and job.ingested else []
-
-
-def _summary(found: Clustering, labels: Any, previous: np.ndarray | None) -> Iterator[str]:
-    collection, model, pairs, held = found.collection, found.model, found.pairs, found.held_out
-    sizes = np.unique(model.labels_[model.labels_ >= 0], return_counts=True)[1]
-    rows = collection.preprocessing or f"shape {collection.data.item_shape}"
-    yield f"Items:    {collection.n_items:,}, of {rows}"
-    labelled = "" if labels is None else f"; {np.count_nonzero(labels):,} items labelled"
-    yield f"Pairs:    {len(pairs.must):,} same, {len(pairs.cannot):,} different{labelled}"
-    chosen = " (chosen automatically; --clusters N sets it)" * (model.n_clusters == "auto")
-    spread = f", of {sizes.min():,} to {sizes.max():,} items" if len(sizes) else ""
-    strays = collection.n_items - sizes.sum()
-    yield f"Clusters: {len(sizes):,}{chosen}{spread}" + f"; {strays:,} fit none" * bool(strays)
-    if held is None:
-        yield "Score:    too few pairs to hold some out; `dlms suggest` asks for more"
-    else:
-        yield (
-            f"Score:    {held.score:.1%} +/- {100 * held.error:.1f} on held-out pairs "
-            f"({held.n_must:,} same, {held.n_cannot:,} different); "
-            f"{held.baseline:.1%} +/- {100 * held.baseline_error:.1f} when clustered without pairs"
-        )
-    if previous is not None and (known := previous >= 0).any():
-        moved = np.count_nonzero(model.labels_[known] != previous[known])
-        yield f"Moved:    {moved:,} of {known.sum():,} items since the previous round"
-    if doubtful := len(model.doubtful_pairs_):
-        yield f"Doubts:   {doubtful:,} answers may be wrong; the report lists the likeliest"
-    yield from found.notes
 
 
 def suggest(args: Namespace) -> None:

@@ -21,8 +21,9 @@ def build_parser() -> ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"dlms {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for add in (_cluster, _suggest, _assign, _ingest, _fit, _encode, _demo, ops.add_commands):
+    for add in (_cluster, _recut, _suggest, _assign, _ingest, _fit, _encode, _demo):
         add(commands)
+    ops.add_commands(commands)
     return parser
 
 
@@ -42,6 +43,17 @@ def _cluster(commands: Any) -> None:
     _fitting(parser)
     _images(parser)
     _running(parser)
+
+
+def _recut(commands: Any) -> None:
+    summary = "cut a result into more clusters or fewer, without a new fit"
+    parser = _command(commands, "clustering", "recut", summary)
+    parser.add_argument("source", metavar="RESULT", help="a folder of results")
+    parser.add_argument("--clusters", metavar="N", type=_whole(1), required=True, help="how many")
+    parser.add_argument("--out", metavar="DIR", required=True, help="folder for the new results")
+    _overwrite(parser)
+    _folders(parser)
+    _running(parser, reads_stores=False)
 
 
 def _suggest(commands: Any) -> None:
@@ -165,7 +177,7 @@ def _clusters(parser: ArgumentParser) -> None:
         metavar="N",
         type=lambda text: "auto" if text.lower() == "auto" else _whole(1)(text),
         default="auto",
-        help="how many (default: auto, chosen from the data and the pairs)",
+        help="how many (default: auto, from the data and the pairs, which may leave items out)",
     )
 
 
@@ -190,7 +202,7 @@ def _seed(parser: ArgumentParser) -> None:
 
 def _fitting(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--checkpoint", metavar="PATH", help="save each iteration here; the same command resumes"
+        "--checkpoint", metavar="PATH", help="save progress here; the same command resumes"
     )
     _seed(parser)
 

@@ -129,6 +129,11 @@ def find_source(
         return Source(location, listing.n_bytes, listing, asked=asked or Preprocessing())
     if exclude:
         raise ValueError(f"--exclude is for a folder of images, and {redact(location)} is not one")
+    return find_array(location, absent)
+
+
+def find_array(location: str, absent: Literal["error", "fill"]) -> Source:
+    """``find_source``, for the absolute path or URL of a store or a ``.npy`` file."""
     if not is_url(location):
         if not os.path.exists(location):
             raise FileNotFoundError(f"no folder, Zarr store or .npy file at {location}")

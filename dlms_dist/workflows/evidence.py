@@ -28,8 +28,14 @@ class Evidence:
         """The labels as numbers in the order of their first rows, and -1 for unknown."""
         if self.labels is None:
             return None
-        numbers: dict[str | None, int] = {None: -1}
-        return np.array([numbers.setdefault(label, len(numbers) - 1) for label in self.labels])
+        numbers = {label: number for number, label in enumerate(self.label_names)}
+        return np.array([numbers.get(label, -1) for label in self.labels])
+
+    @property
+    def label_names(self) -> list[str]:
+        """The label that each number in ``known_labels`` stands for."""
+        labels = () if self.labels is None else self.labels
+        return [label for label in dict.fromkeys(labels) if label is not None]
 
 
 @dataclass(frozen=True)

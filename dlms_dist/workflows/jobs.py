@@ -45,6 +45,17 @@ class Job:
     fingerprint: str | None
     pairs: Pairs
     known_labels: np.ndarray | None
+    label_names: Sequence[str]
+
+    def without_rows(self) -> Collection:
+        """The items by name or number alone."""
+        counted = take_in(np.zeros((self._items.n_items, 1), np.uint8))
+        return Collection(counted, os.path.basename(self.array), self._items.names, has_rows=False)
+
+    def copy_to(self, draft: str, out: str) -> None:
+        """Write this record in the ``draft`` of the folder ``out``. The data are not copied."""
+        saved = read_record(f"{self.folder}/{JOB}", "job")
+        write_record(f"{draft}/{JOB}", "job", saved | {"array": _address(self.array, draft, out)})
 
     def given_clusters(self, source: Source) -> dict[int, int]:
         """The cluster that this result gave to each of ``source.items``, whatever was edited."""
@@ -199,6 +210,7 @@ def read_job(location: str) -> Job:
         fingerprint=saved.get("fingerprint"),
         pairs=Pairs(saved["must"], saved["cannot"]),
         known_labels=saved["known_labels"],
+        label_names=saved.get("label_names", ()),
     )
 
 
@@ -208,11 +220,8 @@ def write_job(
     """Record, in the ``draft`` of the folder ``out``, what ``read_job`` gives back."""
     read = found.collection.data.source
     array = str(read.store) if source.listing else source.location
-    # The folder's own store goes by its name, so that the folder may be moved.
-    is_own = any(array == absolute(f"{folder}/{IMAGES}") for folder in (out, draft))
-    array = IMAGES if is_own else redact(array)
     content = {
-        "array": np.frombuffer(os.fsencode(array), np.uint8),
+        "array": _address(array, draft, out),
         "absent": "fill" if isinstance(read, ZarrSource) and not read.strict else "error",
         "preprocessing": found.model.preprocessing_,
         "exclude": source.listing.exclude if source.listing else (),
@@ -223,5 +232,12 @@ def write_job(
         "must": evidence.pairs.must,
         "cannot": evidence.pairs.cannot,
         "known_labels": evidence.known_labels,
+        "label_names": evidence.label_names,
     }
     write_record(f"{draft}/{JOB}", "job", content)
+
+
+def _address(array: str, draft: str, out: str) -> np.ndarray:
+    """The folder's own store goes by its name, so that the folder may be moved."""
+    is_own = any(array == absolute(f"{folder}/{IMAGES}") for folder in (out, draft))
+    return np.frombuffer(os.fsencode(IMAGES if is_own else redact(array)), np.uint8)

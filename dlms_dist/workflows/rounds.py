@@ -1,7 +1,8 @@
-"""One round of clustering, and the questions for the next."""
+"""One round of clustering, another cut of it, and the questions for the next."""
 
 import time
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,15 @@ def cluster(
     if previous is not None:
         model.renumber(previous)
     remember_preprocessing(model, collection)
-    model.cluster_names_ = _names(model.labels_, evidence.labels)
+    model.cluster_names_ = _names(model.labels_, evidence.known_labels, evidence.label_names)
     seconds = time.monotonic() - started
     return Clustering(collection, model, evidence.pairs, held_out, evidence.notes, seconds)
+
+
+def recut(model: Any, job: Job, n_clusters: int) -> None:
+    """Cut the fitted ``model`` of ``job`` into that many clusters, and name them again."""
+    model.recut(n_clusters)
+    model.cluster_names_ = _names(model.labels_, job.known_labels, job.label_names)
 
 
 def fit_keywords(evidence: Evidence) -> dict[str, Any]:
@@ -41,12 +48,12 @@ def fit_keywords(evidence: Evidence) -> dict[str, Any]:
     return keywords(evidence.pairs) | {"known_labels": evidence.known_labels}
 
 
-def _names(clusters: np.ndarray, labels: np.ndarray | None) -> dict[int, str]:
+def _names(clusters: np.ndarray, known: np.ndarray | None, names: Sequence[str]) -> dict[int, str]:
     """The commonest of the user's labels in each cluster that has any."""
-    if labels is None:
+    if known is None:
         return {}
-    counts = Counter(zip(clusters.tolist(), labels, strict=True)).most_common()
-    return {n: label for (n, label), _ in reversed(counts) if n >= 0 and label is not None}
+    counts = Counter(zip(clusters.tolist(), known.tolist(), strict=True)).most_common()
+    return {n: names[label] for (n, label), _ in reversed(counts) if n >= 0 and label >= 0}
 
 
 def suggest(

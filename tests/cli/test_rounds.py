@@ -158,6 +158,11 @@ def test_a_result_of_the_first_release_notices_other_items(dlms, released):
     assert "Moved: " in dlms("cluster photos --clusters 3 --previous of-photos")
 
 
+def test_a_result_of_the_first_release_cannot_be_recut(dlms, released):
+    dlms("recut of-rows --clusters 2 --out two", "hierarchy")
+    assert not Path("two").exists()
+
+
 def test_a_model_of_the_first_release_refuses_deep_images(dlms, released):
     write_folder(Path("deep"), {"a.png": pattern(0), "b.png": pattern(0).astype("u2") * 16})
     dlms("assign of-photos deep", "cannot use 'b.png': the model has no scale.*fit it again")
