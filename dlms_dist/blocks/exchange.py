@@ -39,11 +39,11 @@ class Exchange:
         self._orders = like.place(np.split(table, cuts, axis=1), "place-pairs")
 
     def split(self, values: np.ndarray) -> Blocks:
-        """One of the driver's ``values`` per link, placed with the links."""
+        """One of the client's ``values`` per link, placed with the links."""
         return self._like.place(self._cut(values[self._order]), "place-pairs")
 
     def gather(self, name: str, values: Blocks) -> np.ndarray:
-        """One value per link, back on the driver and in the order of ``links``."""
+        """One value per link, back on the client and in the order of ``links``."""
         gathered = values.gather(name)
         result = np.empty_like(gathered)
         result[self._order] = gathered

@@ -60,12 +60,12 @@ class Blocks:
         return self.edges[-1]
 
     def place(self, values: Sequence[Any], name: str = "place") -> Blocks:
-        """One of the driver's ``values`` beside each block."""
+        """One of the client's ``values`` beside each block."""
         placed = Blocks(tuple(map(literal, values)), self.edges, self.runner)
         return placed if isinstance(self.runner, Threads) else placed.persist(name)
 
     def split(self, array: np.ndarray, name: str = "place") -> Blocks:
-        """An array of the driver's, with one entry per row, cut like these blocks."""
+        """An array of the client's, with one entry per row, cut like these blocks."""
         return self.place([array[start:stop] for start, stop in pairwise(self.edges)], name)
 
     def map(self, function: Callable[..., Any], *aligned: Blocks, **shared: Any) -> Blocks:
@@ -142,16 +142,16 @@ class Blocks:
         return Blocks(tuple(kept), self.edges, self.runner)
 
     def collect(self, name: str, indices: Iterable[int] | None = None) -> list[Any]:
-        """Bring all blocks, or those numbered ``indices``, to the driver."""
+        """Bring all blocks, or those numbered ``indices``, to the client."""
         parts = self.parts if indices is None else [self.parts[index] for index in indices]
         return self._fetch(name, [Task(None, pieces.whole, part) for part in parts])
 
     def gather(self, name: str) -> Any:
-        """Bring all rows to the driver."""
+        """Bring all rows to the client."""
         return pieces.join(self.collect(name))
 
     def take(self, name: str, rows: np.ndarray) -> np.ndarray:
-        """Bring the given rows, in rising order, to the driver. Only their chunks are read."""
+        """Bring the given rows, in rising order, to the client. Only their chunks are read."""
         rows = np.asarray(rows)
         if not len(rows):
             return self.take(name, np.zeros(1, int))[:0]

@@ -116,12 +116,12 @@ def is_stored(X: Any) -> bool:
 
 
 def local(array: np.ndarray) -> Data:
-    """An array of the driver's, on the driver's threads whatever client is active."""
+    """An array of the client's, on the client's threads whatever client is active."""
     return as_data(array, runner=local_runner())
 
 
 def local_runner() -> Runner:
-    """The driver's threads, whatever client is active."""
+    """The client's threads, whatever client is active."""
     runner = active_runner()
     return runner if isinstance(runner, Threads) else Threads()
 

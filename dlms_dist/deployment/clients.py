@@ -55,7 +55,7 @@ def worker_sizes(n_workers: int | None, memory_limit: Memory) -> tuple[int, int,
     """How many workers to start on this machine, and the threads and bytes of each."""
     if n_workers is not None and n_workers < 1:
         raise ValueError(f"the number of workers must be at least 1, got {n_workers}")
-    budget = MEMORY_LIMIT * 3 // 4  # the rest is for the driver and the page cache
+    budget = MEMORY_LIMIT * 3 // 4  # the rest is for the client and the page cache
     limit = None if memory_limit is None else _bytes(memory_limit)
     count = n_workers or max(1, min(CPU_COUNT, 16, budget // (limit or 1 << 30)))
     limit = limit or budget // count

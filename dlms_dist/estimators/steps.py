@@ -18,7 +18,7 @@ from dlms_dist.solvers.common.centred import draw_sample
 from dlms_dist.solvers.common.descent import Checkpoint
 from dlms_dist.solvers.common.pairs import Pairs
 
-#: Another library's transformer is fitted on the driver, on at most this many rows.
+#: Another library's transformer is fitted on the client, on at most this many rows.
 _FOREIGN_ROWS = 20_000
 
 MAX_EMBEDDING = 4096

@@ -1,12 +1,11 @@
 """Which of a collection's items are those that an earlier result was made from."""
 
-import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from dlms_dist.blocks.sources import Data
+from dlms_dist.blocks.digests import digest_rows
 from dlms_dist.workflows.result import Collection
 
 #: The key of the digests of the rows' values. The others are of files, from a catalogue.
@@ -32,20 +31,6 @@ def identify(collection: Collection, dtype: np.dtype | None = None) -> Identity:
     dtype = collection.data.dtype if dtype is None else dtype
     digests = {ROWS: digest_rows(collection.data, dtype), **collection.digests}
     return Identity(collection.n_items, collection.items, digests, dtype)
-
-
-def digest_rows(data: Data, dtype: np.dtype) -> np.ndarray:
-    """64 bits for each row, which depend on its values and not on how they are stored."""
-    return np.asarray(data.blocks.map(_digests, dtype=dtype).gather("digest-rows"))
-
-
-def _digests(rows: np.ndarray, *, dtype: np.dtype) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        cast = np.ascontiguousarray(rows, dtype)
-    packed = b"".join(hashlib.sha256(row).digest()[:8] for row in cast)
-    digests = np.frombuffer(packed, "<i8")
-    # A row that the type cannot hold is none of the earlier ones.
-    return digests if rows.dtype == dtype else np.where((cast == rows).all(axis=1), digests, 0)
 
 
 def changed_rows(before: Identity, now: Identity) -> np.ndarray:

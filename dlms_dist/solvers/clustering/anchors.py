@@ -64,10 +64,10 @@ def _vote(rows: np.ndarray, anchors: Anchors) -> tuple[np.ndarray, ...]:
     gaps, count = found.cosines[:, :1] - found.cosines, max(1, found.numbers.shape[1] - 1)
     weights = np.exp(-_DECAY * gaps[:, :count] / np.maximum(gaps[:, -1:], 1e-6))
     edges = np.arange(len(rows) + 1) * count, found.numbers[:, :count].ravel(), weights.ravel()
-    voters = beliefs.Beliefs(anchors.clusters, anchors.shares)
+    votes = beliefs.Beliefs(anchors.clusters, anchors.shares)
     alone = beliefs.no_ends(len(rows)), beliefs.nothing(0)
-    votes = beliefs.sweep(edges, voters, anchors.priors, *alone, sharpness=_SHARPNESS)
-    return votes.clusters[:, 0], votes.shares[:, 0], found.cosines[:, 0]
+    new = beliefs.sweep(edges, votes, anchors.priors, *alone, sharpness=_SHARPNESS)
+    return new.clusters[:, 0], new.shares[:, 0], found.cosines[:, 0]
 
 
 def make_cells(result: Round, ends: Blocks, labels: np.ndarray) -> np.ndarray:
@@ -102,7 +102,7 @@ def make_anchors(rows: Blocks, cells: np.ndarray, clusters: np.ndarray) -> Ancho
     measured = measured[:: -(-len(measured) // _MEASURED)]
     wanted[measured] = cells[measured]
     cosines = rows.map(_closest, rows.split(wanted, "anchors-place"), sums=sums, clusters=clusters)
-    members, strangers = cosines.gather("anchors-reach")
+    members, strangers = cosines.gather("anchors-cosines")
     # The metric has drawn these very rows together, so leave room on the strangers' side.
     between = 0.8 * np.median(members) + 0.2 * np.median(strangers)
     least = min(np.quantile(members, TURNED_AWAY), between) - 1e-5

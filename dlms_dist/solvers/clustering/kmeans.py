@@ -46,6 +46,6 @@ def _step(
     found = nearest(rows, among=centres, count=count)
     weights = np.exp(sharpness * (found.cosines - found.cosines[:, :1]))
     edges = np.arange(len(rows) + 1) * count, found.numbers.ravel(), weights.ravel()
-    voters, heard = beliefs.certain(np.arange(len(centres))), beliefs.certain(labels[ends.partners])
-    new = beliefs.sweep(edges, voters, np.ones(len(centres)), ends, heard, noise)
+    votes, heard = beliefs.certain(np.arange(len(centres))), beliefs.certain(labels[ends.partners])
+    new = beliefs.sweep(edges, votes, np.ones(len(centres)), ends, heard, noise)
     return new.clusters[:, 0], new.shares[:, 0]

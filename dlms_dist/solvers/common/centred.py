@@ -12,7 +12,7 @@ from dlms_dist.kernels import dense
 from dlms_dist.solvers.common.subspace import complete, inverse_root, orthonormal
 
 SAMPLE_ROWS = 4096
-#: The driver holds the sample, so very wide rows make it shorter.
+#: The client holds the sample, so very wide rows make it shorter.
 SAMPLE_ELEMENTS = 1 << 26
 #: Each run costs a chunk or two, however many chunks the store has.
 _RUNS = 128
@@ -32,7 +32,7 @@ def sample_rows(n_rows: int, size: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def draw_sample(data: Data, size: int, rng: np.random.Generator, at_least: int = 1) -> np.ndarray:
-    """Up to ``size`` rows on the driver, placed by the seed and the number of rows alone."""
+    """Up to ``size`` rows on the client, placed by the seed and the number of rows alone."""
     size = max(at_least, min(size, SAMPLE_ELEMENTS // data.width))
     return data.blocks.take("sample-rows", sample_rows(data.n_rows, size, rng))
 
@@ -104,7 +104,7 @@ class Centred:
         return product - np.outer(self.data.n_rows * offset, offset @ basis)
 
     def project_sample(self, basis: np.ndarray) -> np.ndarray:
-        """The sample's rows of X basis, on the driver."""
+        """The sample's rows of X basis, on the client."""
         return project_rows(self._sample, self.mean, basis).gather("project-sample")
 
     def principal_basis(self, size: int, rng: np.random.Generator) -> np.ndarray:

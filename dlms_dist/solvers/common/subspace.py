@@ -1,4 +1,4 @@
-"""Orthonormal bases and small eigenproblems, on the driver and in float64."""
+"""Orthonormal bases and small eigenproblems, on the client and in float64."""
 
 import numpy as np
 lazy from scipy.linalg.lapack import dpotrf, dsyevr, dtrtri, ssyevd

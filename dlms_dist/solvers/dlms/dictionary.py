@@ -22,7 +22,7 @@ from dlms_dist.kernels.pursuit import Coder, Codes
 from dlms_dist.solvers.common.subspace import leading, normaliser
 
 #: The atoms that each row uses depend on the iteration before. Every so often they pass through
-#: the driver, which bounds the work that a lost worker makes the cluster repeat.
+#: the client, which bounds the work that a lost worker makes the cluster repeat.
 _CHAIN = 4
 #: Up to this many values, a round of tasks for each atom costs more than K-SVD's arithmetic.
 KSVD_ON_DRIVER = 1 << 23
@@ -169,7 +169,7 @@ def learn_on_sample(
     rng: np.random.Generator,
     pursuit: str = "omp",
 ) -> np.ndarray:
-    """A first dictionary, from mini-batches of float rows on the driver."""
+    """A first dictionary, from mini-batches of float rows on the client."""
     atoms = rng.standard_normal((n_atoms, sample.shape[1]))
     seeds = rng.permutation(np.flatnonzero(sample.any(axis=1)))[:n_atoms]
     atoms[: len(seeds)] = sample[seeds]

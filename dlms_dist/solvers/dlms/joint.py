@@ -236,14 +236,14 @@ def _row_terms(
 def _require_memory(data: Data, settings: Settings, width: int) -> None:
     d, k, p = data.width, settings.n_components, settings.n_atoms
     what = f"fitting {k} components and {p} atoms to rows of {d:,} values"
-    size, driver = data.float_type.itemsize, Threads()
+    size, client = data.float_type.itemsize, Threads()
     rows = int(np.diff(data.blocks.edges).max())
     task = size * width * (d + 2 * rows) + 5 * 8 * max(d * k, p * p)
     advice = "lower n_components or n_atoms, shrink the images, or"
     require_memory(task, data.runner.task_memory, f"each task of {what}", f"{advice} add memory")
     require_memory(
         8 * (5 * d * width + 6 * p * p),
-        driver.task_memory * driver.threads,
+        client.task_memory * client.threads,
         f"the client of {what}",
         f"{advice} use a larger machine",
     )
