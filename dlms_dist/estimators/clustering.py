@@ -87,6 +87,9 @@ class ConstrainedClustering(
 
     labels_: np.ndarray
     numbers_: np.ndarray
+    anchors_: dict[str, Any]
+    hierarchy_: dict[str, np.ndarray] | None
+    max_clusters_: int
 
     def __init__(
         self,
@@ -140,9 +143,7 @@ class ConstrainedClustering(
                 self._count(known),
                 0 if place and self.random_state is None else self._seed(),
             )
-            job.require_room(
-                data.runner, data.n_rows, len(given) + 4 * np.count_nonzero(known >= 0)
-            )
+            job.require_room(data.runner, data.n_rows, len(given) + 4 * int((known >= 0).sum()))
             self.features_ = steps.unfitted_features(self.features, data, seed)
             data = data.cached()
             copies = self._copies(data, given, known, count, seed, checkpoint)

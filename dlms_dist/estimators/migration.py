@@ -9,7 +9,7 @@ from dlms_dist.solvers.clustering.anchors import Anchors
 
 
 def migrate_clustering(state: dict[str, Any]) -> None:
-    """Restate a ``ConstrainedClustering``'s ``voters_`` and ``reach_`` as anchors. It has no hierarchy."""
+    """Restate a clustering's ``voters_`` and ``reach_`` as anchors. It has no hierarchy."""
     voters, least_cosine = state.pop("voters_"), state.pop("reach_")
     points = voters["anchors"]
     if "votes" in voters:

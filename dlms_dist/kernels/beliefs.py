@@ -1,6 +1,6 @@
 """Belief propagation with a few candidate clusters for each row."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,14 +57,14 @@ def no_ends(n_rows: int) -> Ends:
 
 def sweep(
     edges: tuple[np.ndarray, np.ndarray, np.ndarray],
-    voters: Beliefs,
+    current: Beliefs,
     priors: np.ndarray,
     ends: Ends,
     heard: Beliefs,
     noise: float = 0,
     sharpness: float | None = None,
 ) -> Beliefs:
-    """New beliefs, from the ``voters`` along weighted CSR ``edges`` and from what each end ``heard``.
+    """New beliefs, from the ``current`` ones along weighted CSR ``edges`` and what ends ``heard``.
 
     A cluster's share is ``(vote + FLOOR) ** sharpness * prior`` times the chance of each answer,
     of which a share ``noise`` are wrong. A row with no votes has no candidates.
@@ -72,7 +72,7 @@ def sweep(
     pointers, others, weights = edges
     beliefs = nothing(len(pointers) - 1)
     graph = frozen(pointers, np.int64), frozen(others, np.int32), frozen(weights, np.float32)
-    given = *voters, priors.astype(np.float32, copy=False), ends.pointers, ends.same, *heard
+    given = *current, priors.astype(np.float32, copy=False), ends.pointers, ends.same, *heard
     constants = np.float32(noise), np.float32(sharpness or SHARPNESS), np.float32(FLOOR)
     _sweep(*graph, *map(frozen, given), *constants, *beliefs)
     return beliefs
@@ -100,7 +100,8 @@ def _chance(
     for slot in range(clusters.shape[1]):
         share += shares[end, slot] if clusters[end, slot] == cluster else np.float32(0)
     share = min(share, one)
-    return noise + (one - noise - noise) * (share if same else one - share)
+    chance: Any = noise + (one - noise - noise) * (share if same else one - share)
+    return chance
 
 
 @kernel

@@ -39,7 +39,8 @@ def from_edges(
     """The graph of edges in any order. The values of a repeated edge add up."""
     names = np.arange(others.max(initial=-1) + 1)
     edges = np.arange(len(owners) + 1), others, values
-    return Graph(*_join(*edges, owners, np.full(len(sums), -1), names)[:3], sums, counts)
+    pointers, others, values, _ = _join(*edges, owners, np.full(len(sums), -1), names)
+    return Graph(pointers, others, values, sums, counts)
 
 
 def contract(
@@ -87,9 +88,8 @@ def _join_edges(
     dropped: np.ndarray,
 ) -> None:
     members = np.empty(len(groups), np.int32)
-    for node in range(
-        len(groups) - 1, -1, -1
-    ):  # a counting sort, which moves each end to its start
+    # A counting sort, which moves each end to its start.
+    for node in range(len(groups) - 1, -1, -1):
         starts[groups[node] + 1] -= 1
         members[starts[groups[node] + 1]] = node
     size = 0

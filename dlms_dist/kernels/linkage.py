@@ -176,7 +176,7 @@ def _best_edges(
             cosine, other = np.float32(0), directions[j]
             for column in range(len(own)):
                 cosine += own[column] * other[column]
-            score += np.float32(constants[0] * (min(cosine, 1) - 1))
+            score += np.float32(constants[0] * (np.minimum(cosine, 1) - 1))
             if rule.evidence:
                 odds = _log_odds(score, counts[i], counts[j], values[edge], rule, constants)
                 score = np.float32(odds)

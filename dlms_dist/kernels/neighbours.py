@@ -97,7 +97,7 @@ def search(
 def nearest(
     rows: np.ndarray, *, among: np.ndarray, count: int, numbers: np.ndarray | None = None
 ) -> Neighbours:
-    """Each row's ``count`` nearest of ``among``. Rows that are among them give their ``numbers``."""
+    """Each row's ``count`` nearest of ``among``. Rows among them give their ``numbers``."""
     index = make_index(among, np.arange(len(among)), np.zeros(len(among), np.int32), 1)
     own = np.full(len(rows), -1) if numbers is None else numbers
     return search(index, rows, own, np.zeros((len(rows), 1), np.int32), count)

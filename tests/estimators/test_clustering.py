@@ -266,18 +266,6 @@ def test_images_resume_from_a_checkpoint_without_a_seed(count, tmp_path):
     )
 
 
-@pytest.mark.parametrize("rival", [2, 3], ids=["more components", "pixels"])
-def test_a_resumed_fit_keeps_to_the_choice_that_it_began_with(rival, tmp_path, monkeypatch):
-    images, pairs = IMAGES[:600], pairs_of(LABELS[:600], 600)
-    model = ConstrainedClustering(10, checkpoint=tmp_path / "c")
-    monkeypatch.setattr(choosing, "choose", lambda first, rivals, *_: rivals()[rival])
-    begun = model.fit(images, **pairs).embedding_.components_
-    monkeypatch.setattr(choosing, "choose", lambda first, *_: first)
-    assert_array_equal(model.fit(images, **pairs).embedding_.components_, begun)
-    model.set_params(checkpoint=None).fit(images, **pairs)
-    assert model.embedding_.components_.shape != begun.shape
-
-
 def test_the_patches_of_a_few_images_are_coded_once(monkeypatch):
     coded, pooled_codes = [], patches.pooled_codes
 

@@ -7,7 +7,7 @@ from sklearn.datasets import make_blobs
 
 from dlms_dist import DCA, ConstrainedClustering, held_out_score, split_pairs
 from dlms_dist.estimators import folds
-from dlms_dist.solvers.clustering import selection
+from dlms_dist.solvers.clustering.metric import Metric
 from tests.cases import pairs_of
 
 X, LABELS = make_blobs(200, 12, centers=4, random_state=0)
@@ -72,12 +72,12 @@ def test_no_fit_is_given_a_pair_that_is_scored(n_known, monkeypatch):
     assert (guided["known_labels"][held] < 0).any(axis=1).all()
 
 
-def test_the_metric_is_chosen_on_must_links_that_its_trial_did_not_see(monkeypatch):
-    embed, seen = selection._embed, []
-    monkeypatch.setattr(selection, "_embed", lambda *a: seen.append(as_set(a[1].must)) or embed(*a))
-    ConstrainedClustering(4, random_state=0).fit(X, **PAIRS)
-    assert len(seen) > 1
-    assert all(len(links) < 0.8 * len(PAIRS["must_link"]) for links in seen)
+def test_the_level_is_chosen_on_must_links_that_the_metric_did_not_see(monkeypatch):
+    whitening, seen = Metric.whitening, []
+    monkeypatch.setattr(Metric, "whitening", lambda *a: seen.append(len(a[1])) or whitening(*a))
+    ConstrainedClustering(random_state=0).fit(X, **PAIRS)
+    assert any(0 < count < 0.8 * len(PAIRS["must_link"]) for count in seen)
+    assert seen[-1] == len(PAIRS["must_link"])
 
 
 def test_pairs_that_can_only_be_memorised_score_chance():

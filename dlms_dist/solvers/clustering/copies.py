@@ -60,7 +60,8 @@ class Copies:
         n = len(self.firsts)
         must, cannot = (np.sort(self.groups[kind]) @ [n, 1] for kind in (pairs.must, pairs.cannot))
         kinds = must[~np.isin(must, cannot)], cannot[~np.isin(cannot, must)]
-        return check_pairs(*(np.stack(np.divmod(keys, n), axis=1) for keys in kinds), n)
+        must, cannot = (np.stack(np.divmod(keys, n), axis=1) for keys in kinds)
+        return check_pairs(must, cannot, n)
 
 
 def find_copies(data: Data, digests: np.ndarray, rng: np.random.Generator) -> Copies:

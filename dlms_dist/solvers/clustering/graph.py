@@ -22,7 +22,7 @@ OWN_NOISE = 0.5
 
 
 def place_pairs(like: Blocks, pairs: Pairs) -> tuple[Blocks, np.ndarray]:
-    """Both ``Ends`` of each pair, in the blocks of their rows, and each pair's first end's place."""
+    """Both ``Ends`` of each pair, in their rows' blocks, and each pair's first end's place."""
     links = pairs.links.astype(np.int32)
     owners, order = links.T.ravel(), np.argsort(links.T.ravel(), kind="stable")
     partners, same = links.T[::-1].ravel()[order], np.tile(pairs.same, 2)[order]

@@ -127,4 +127,5 @@ def _link_means(graph: Graph, groups: np.ndarray) -> Graph:
     owners, columns = np.nonzero((near >= 0) & (near != nodes[:, None]))
     others, values = near[owners, columns], np.zeros((2 * len(owners), 3), np.float32)
     edges = [graph.owners, owners, others], [graph.others, others, owners], [graph.values, values]
-    return from_edges(*map(np.concatenate, edges), graph.sums, graph.counts)
+    owners, others, values = map(np.concatenate, edges)
+    return from_edges(owners, others, values, graph.sums, graph.counts)

@@ -60,7 +60,7 @@ def cluster(
     seed: int,
     checkpoint: ClusteringCheckpoint | None,
 ) -> Found:
-    """Cluster rows that each stand for so many ``copies``. With no ``count``, some may be strangers."""
+    """Cluster rows that each stand for so many ``copies``. Without ``count``, some may fit none."""
     engine = Engine(in_search_blocks("metric-embed", embedded), pairs, known, count, seed)
     del embedded  # the workers need not keep it
     lesson = checkpoint.lesson(count) if checkpoint else Lesson()

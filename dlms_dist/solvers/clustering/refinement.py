@@ -20,7 +20,7 @@ SWEEPS = 8
 #: A large cluster has more votes by chance, the more so the more weight the clusters cut. Its prior
 #: is its size to the power of minus this times that share.
 SIZE_PENALTY = 0.8
-#: The least share of wrong answers that is assumed; with less, a pair would outweigh any neighbours.
+#: The least share of wrong answers assumed; with less, a pair would outweigh any neighbours.
 LEAST_NOISE = 0.004
 
 
@@ -114,8 +114,8 @@ def _sweep(
     if not is_last:
         return new, messages
     # Beliefs echo between neighbours until they are all but certain. Plain votes do not.
-    labels, voters = new.clusters[:, 0].copy(), kernels.certain(shared.beliefs.clusters[:, 0])
-    plain = kernels.sweep(edges, voters, np.ones_like(shared.priors), ends, heard, noise, 1.0)
+    labels, settled = new.clusters[:, 0].copy(), kernels.certain(shared.beliefs.clusters[:, 0])
+    plain = kernels.sweep(edges, settled, np.ones_like(shared.priors), ends, heard, noise, 1.0)
     confidence = (plain.shares * (plain.clusters == labels[:, None])).sum(axis=1)
     confidence = np.where(held, 1, np.clip(confidence, kernels.FLOOR, 1))
     return labels, confidence, kernels.together(messages)

@@ -33,7 +33,7 @@ _BLOCK_ROWS = 1 << 12, 1 << 15
 
 
 def in_search_blocks(name: str, rows: Blocks) -> Blocks:
-    """Narrow ``rows``, persisted in a few large blocks, since each block may send to every other."""
+    """Narrow ``rows``, persisted in a few large blocks, since each may send to every other."""
     share = rows.n_rows // max(8, rows.runner.threads)
     return rows.coalesced(name, int(np.clip(share, *_BLOCK_ROWS)))
 
