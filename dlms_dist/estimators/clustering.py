@@ -74,6 +74,8 @@ class ConstrainedClustering(
     n_clusters_ : int
     max_clusters_ : int
         The most that ``recut`` can give.
+    copies_ : ndarray of shape (n,)
+        Each row's group of exact or near copies, numbered in the order of their first rows.
     features_ : "pixels" or the fitted transformer
     embedding_ : the fitted estimator or "passthrough"
     noise_ : float
@@ -341,7 +343,7 @@ class ConstrainedClustering(
     ) -> None:
         self.centre_, self.whitening_, self.noise_ = found.centre, found.whitening, found.noise
         self.anchors_, self.confidence_ = asdict(found.anchors), found.confidence[copies.groups]
-        cells = found.cells[copies.groups]
+        cells, self.copies_ = found.cells[copies.groups], copies.groups
         self.hierarchy_ = {"cells": cells, "merges": found.merges}
         self.n_clusters_, self.max_clusters_ = int(found.clusters.max()) + 1, len(found.clusters)
         self._number(np.append(found.clusters, -1)[cells], known, values, compact=True)
