@@ -3,12 +3,14 @@
 import os
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any
 
 import dlms_dist
 from dlms_dist.cli.running import asked_preprocessing
 from dlms_dist.io.catalogue import Preprocessing
 from dlms_dist.io.locations import absolute, redact
+from dlms_dist.io.options import DataOptions
 from dlms_dist.io.records import has_record
 from dlms_dist.io.writing import recover, require_apart
 from dlms_dist.workflows.collection import Source, find_source, is_image_folder
@@ -40,6 +42,11 @@ def result_of(path: str) -> str | None:
     """The folder of results that ``path`` is, or is the model of."""
     folder = os.path.dirname(path) if os.path.basename(path) == MODEL else path
     return folder if is_result(folder) else None
+
+
+def data_options(args: Namespace) -> DataOptions:
+    """What the command's options say about its data."""
+    return DataOptions.of(**{f.name: getattr(args, f.name, None) for f in fields(DataOptions)})
 
 
 def source_of(args: Namespace, data: str, job: Job | None = None) -> Source:

@@ -7,6 +7,8 @@ import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
 
+from dlms_dist.io.ids import Ids
+
 #: 12.0, 12,0 and 1.2e+01, but not 12.000, which may mean twelve thousand.
 _WHOLE = re.compile(r"\d+[.,](0{0,2}|0{4,})|\d(\.\d*)?[eE]\+?\d{1,2}")
 _SEVERAL = -1
@@ -151,7 +153,7 @@ class FileNames:
         return tails[close[0]] if close else None
 
 
-Items = RowNumbers | FileNames
+Items = RowNumbers | FileNames | Ids
 
 
 def is_item(items: Items, cell: str) -> bool:

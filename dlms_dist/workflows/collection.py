@@ -15,16 +15,35 @@ from typing import Any, Literal
 import dask
 import numpy as np
 
+from dlms_dist.blocks.sources import is_stored
 from dlms_dist.estimators.base import take_in
 from dlms_dist.io.arrays import ARRAY, open_store
 from dlms_dist.io.catalogue import Catalogue, Preprocessing, read_catalogue
 from dlms_dist.io.folders import Listing, is_store, list_folder
 from dlms_dist.io.items import FileNames, Items, RowNumbers
-from dlms_dist.io.locations import Location, absolute, is_url, redact
+from dlms_dist.io.locations import absolute, is_url, redact
+from dlms_dist.io.options import DataOptions
 from dlms_dist.io.stores import store_state
 from dlms_dist.io.writing import Output, temporary_folder
 from dlms_dist.workflows.ingest import KIND, ingest_listing, up_to_date
 from dlms_dist.workflows.result import Collection
+
+
+@dataclass(frozen=True)
+class Description:
+    """Where data are and how they were read. ``location`` is empty for data in memory."""
+
+    location: str
+    options: DataOptions
+
+    def record(self) -> dict[str, Any]:
+        """As ``write_record`` stores it, without credentials."""
+        return {"location": redact(self.location), "options": self.options.record()}
+
+    @classmethod
+    def restore(cls, record: dict[str, Any]) -> Description:
+        """The description that gave this ``record``."""
+        return cls(record["location"], DataOptions.restore(record["options"]))
 
 
 @dataclass(frozen=True)
@@ -41,6 +60,30 @@ class Source:
     catalogue: Catalogue | None = None
     asked: Preprocessing = field(default_factory=Preprocessing)
     for_model: bool = False
+    options: DataOptions = field(default_factory=DataOptions)
+
+    @property
+    def description(self) -> Description:
+        """What ``find_source`` needs to find the same items again."""
+        return Description(self.location, self.options)
+
+    @property
+    def folder(self) -> str | None:
+        """The folder whose files are the items, if there is one to link to."""
+        files = self.listing or self.catalogue
+        return files.folder if files else None
+
+    @property
+    def ids(self) -> np.ndarray | None:
+        """``names`` in their own type."""
+        return None if self.names is None else np.array(self.names, object)
+
+    def only(self, places: np.ndarray) -> Source:
+        """Some of the images of a ``listing``, by their rising positions in its ``names``."""
+        assert self.listing
+        names = [self.listing.names[place] for place in places]
+        listing = replace(self.listing, names=names, stamps=self.listing.stamps[places])
+        return replace(self, listing=listing)
 
     @cached_property
     def names(self) -> list[str] | None:
@@ -115,21 +158,34 @@ def file_digests(catalogue: Catalogue) -> dict[str, np.ndarray]:
 
 
 def find_source(
-    data: Location,
+    data: Any,
     asked: Preprocessing | None = None,
     absent: Literal["error", "fill"] = "error",
     exclude: Sequence[str] = (),
+    *,
+    options: DataOptions | None = None,
+    earlier: Description | None = None,
 ) -> Source:
-    """See what ``data`` is, without reading it. ``asked`` is how a folder is to be ingested."""
+    """See what ``data`` is, without reading it. ``asked`` is how images are to be ingested.
+
+    Where the ``options`` say nothing, those of an ``earlier`` job hold if they suit these data.
+    """
+    options = options or DataOptions.of(absent=absent, exclude=exclude)
+    if not isinstance(data, str | os.PathLike):
+        array = data if is_stored(data) else np.asanyarray(data)
+        return Source("", math.prod(array.shape) * array.dtype.itemsize, array=array)
     location = absolute(data)
+    if earlier and (earlier.location == location or is_image_folder(location)):
+        options = options.over(earlier.options)
     if is_image_folder(location):
         if location.lower().endswith(".zarr"):
             raise FileNotFoundError(f"no Zarr store at {location}: its metadata are missing")
-        listing = list_folder(location, exclude)
-        return Source(location, listing.n_bytes, listing, asked=asked or Preprocessing())
-    if exclude:
+        listing = list_folder(location, options.exclude)
+        recipe = asked or Preprocessing()
+        return Source(location, listing.n_bytes, listing, asked=recipe, options=options)
+    if options.exclude:
         raise ValueError(f"--exclude is for a folder of images, and {redact(location)} is not one")
-    return find_array(location, absent)
+    return replace(find_array(location, options.absent), options=options)
 
 
 def find_array(location: str, absent: Literal["error", "fill"]) -> Source:
@@ -174,12 +230,18 @@ def remember_preprocessing(model: Any, collection: Collection) -> None:
 
 
 def find_source_for(
-    model: Any, data: Location, absent: Literal["error", "fill"], exclude: Sequence[str] = ()
+    model: Any,
+    data: Any,
+    absent: Literal["error", "fill"] = "error",
+    exclude: Sequence[str] = (),
+    *,
+    options: DataOptions | None = None,
+    earlier: Description | None = None,
 ) -> Source:
     """``find_source``, for rows that must be made as the model's own were."""
     saved = getattr(model, "preprocessing_", None)
     recipe = Preprocessing.of(**saved) if saved else None
-    source = find_source(data, recipe, absent, exclude)
+    source = find_source(data, recipe, absent, exclude, options=options, earlier=earlier)
     if source.listing and not recipe:
         raise ValueError(
             "the model was not fitted on 8-bit images, so it does not say how to turn files into "

@@ -39,10 +39,18 @@ class Collection:
     skipped: Mapping[str, str] = field(default_factory=dict)
     digests: Mapping[str, np.ndarray] = field(default_factory=dict)
     has_rows: bool = True
+    ids: np.ndarray | None = None
 
     @property
     def n_items(self) -> int:
         return self.data.n_rows
+
+    @property
+    def keys(self) -> np.ndarray:
+        """What names each row, in its own type: its id, its path or its number."""
+        if self.ids is not None:
+            return self.ids
+        return np.arange(self.n_items) if self.items is None else np.array(self.items, object)
 
     def names(self, rows: Rows) -> list[str]:
         """The items as pairs files name them: relative paths, or row numbers."""
