@@ -111,3 +111,11 @@ def class_scatters(X, labels):
         between += len(members) * np.outer(centroid - mean, centroid - mean)
         within += (members - centroid).T @ (members - centroid)
     return (X - mean).T @ (X - mean), between, within
+
+
+def best_scores(scores, count):
+    """The columns and values of each row's highest finite scores, and then -1 for a column."""
+    scores = np.pad(scores, [(0, 0), (0, count)], constant_values=-np.inf)
+    columns = np.argsort(-scores, axis=1, kind="stable")[:, :count]
+    values = np.take_along_axis(scores, columns, axis=1)
+    return np.where(np.isfinite(values), columns, -1), values
