@@ -10,18 +10,17 @@ from functools import partial
 import numpy as np
 
 from dlms_dist.io.corrections import Placed, cluster_labels
+from dlms_dist.io.examples import NO_CLUSTER
+from dlms_dist.io.groups import group_pairs, read_groups
 from dlms_dist.io.items import Items, is_item, unguarded
 from dlms_dist.io.locations import Location
-from dlms_dist.io.tables import Table, read_table
+from dlms_dist.io.sheets import Sheet
+from dlms_dist.io.tables import ITEM_NAMES, Table, read_table
 
-#: In ``clusters.csv``, the cluster of an item that fits none.
-NO_CLUSTER = "none"
-
-_ITEM = "(item|image|img|file|filename|photo|picture|path|name|row|index|id)"
-_NEUTRAL = "relations?(hip)?|answer|label|link|type|constraint"
+_NEUTRAL = "relations?(hip)?|answer|label|link|type|constraint|choice"
 _PAIR_COLUMNS = {
-    "a": f"{_ITEM}(a|1)|(first|left){_ITEM}?|i",
-    "b": f"{_ITEM}(b|2)|(second|right){_ITEM}?|j",
+    "a": f"{ITEM_NAMES}(a|1)|(first|left){ITEM_NAMES}?|i",
+    "b": f"{ITEM_NAMES}(b|2)|(second|right){ITEM_NAMES}?|j",
     "relation": f"{_NEUTRAL}|(is)?(same|match|different).*",
 }
 _LABEL_NAMES = "labels|class|cluster"
@@ -38,7 +37,7 @@ _RELATIONS = (
 )
 #: The headings under which yes means same. Under any other, it could mean either.
 _ASKS_IF_SAME = re.compile(
-    f"({_NEUTRAL}|(is|are)?(match|similar|mustlink|same({_ITEM}|person|class|cluster|label)?))"
+    f"({_NEUTRAL}|(is|are)?(match|similar|mustlink|same({ITEM_NAMES}|person|class|cluster|label)?))"
     "(yn|yesno|10|01|truefalse)?"
 )
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A")
@@ -55,16 +54,18 @@ class Answers:
     links: np.ndarray
     same: np.ndarray
     notes: list[str]
-    files: list[str]
+    files: list[str]  # each name, and what its lines are called
     origins: np.ndarray
 
     def where(self, index: int) -> str:
         file, line = self.origins[index]
-        return f"{self.files[file]}, line {line}"
+        return f"{self.files[file]} {line}"
 
 
-def read_pairs(paths: Sequence[Location], items: Items) -> Answers:
-    """Read any number of files with the columns ``a,b,relation``."""
+def read_pairs(
+    paths: Sequence[Location | Sheet], items: Items, groups: Sequence[Location | Sheet] = ()
+) -> Answers:
+    """Read any number of tables with the columns ``a,b,relation``, and of lists of ``groups``."""
     parts, files, notes = [np.empty((0, 5), np.int64)], [], []
     for number, path in enumerate(paths):
         table = read_table(path, _PAIR_COLUMNS, partial(is_item, items))
@@ -75,12 +76,21 @@ def read_pairs(paths: Sequence[Location], items: Items) -> Answers:
         if len(unanswered):
             notes.append(
                 f"{table.name}: left out {len(unanswered):,} of {len(rows):,} pairs that have no "
-                f"answer, the first on line {unanswered[0]}."
+                f"answer, the first on {table.unit} {unanswered[0]}."
             )
         elif not len(rows):
             notes.append(f"{table.name} holds no pairs.")
         parts.append(np.insert(rows[rows[:, 2] != _OPEN], 3, number, axis=1))
-        files.append(table.name)
+        files.append(f"{table.name}, {table.unit}")
+    for number, path in enumerate(groups, start=len(paths)):
+        table, found = read_groups(path, items)
+        links = [
+            (a, b, _SAME, number, line) for group in found for a, b, line in group_pairs(group)
+        ]
+        if not links:
+            notes.append(f"{table.name} holds no group of two items or more.")
+        parts.append(np.array(links, np.int64).reshape(-1, 5))
+        files.append(f"{table.name}, {table.unit}")
     rows = np.concatenate(parts)
     answers = Answers(np.sort(rows[:, :2], axis=1), rows[:, 2] == _SAME, notes, files, rows[:, 3:])
     _refuse_contradictions(answers, items)
@@ -100,7 +110,7 @@ def _pair_rows(table: Table, items: Items) -> np.ndarray:
         except LookupError:  # an answer that is spelt in a new way, or something wrong
             if not table.is_aside(cells):
                 a, b, word = (table.cell(line, cells, place) for place in table.places)
-                pair = (_find(table, line, items, a), _find(table, line, items, b))
+                pair = (table.find(line, items, a), table.find(line, items, b))
                 meanings[word] = _relation(table, line, word)
                 values.extend((*pair, meanings[word], line))
                 if meanings[word] == _DIFFERENT:
@@ -109,7 +119,7 @@ def _pair_rows(table: Table, items: Items) -> np.ndarray:
         other, line = noes[False]
         raise table.error(
             noes[True][1],
-            f"-1 here and {other!r} on line {line} could each mean different or unknown; "
+            f"-1 here and {other!r} on {table.unit} {line} could each mean different or unknown; "
             "write different for one, and leave the other blank",
         )
     return np.frombuffer(values, np.int64).reshape(-1, 4)
@@ -157,7 +167,7 @@ def _refuse_contradictions(answers: Answers, items: Items) -> None:
 
 
 def read_labels(
-    path: Location,
+    path: Location | Sheet,
     items: Items,
     column: str | None = None,
     *,
@@ -188,7 +198,7 @@ def read_labels(
             raise table.error(
                 line,
                 f"{items.name(item)!r} is {label!r} here but {labels[item]!r} "
-                f"on line {lines[item]}",
+                f"on {table.unit} {lines[item]}",
             )
         lines.setdefault(item, line)
     if not labels:
@@ -208,8 +218,8 @@ def _number(label: str) -> int | str:
     return int(key) if (key := _key(label)).isdecimal() else label
 
 
-def _labels_table(path: Location, items: Items, column: str | None) -> Table:
-    columns = {"item": _ITEM + "(name|path)?"} | (
+def _labels_table(path: Location | Sheet, items: Items, column: str | None) -> Table:
+    columns = {"item": ITEM_NAMES + "(name|path)?"} | (
         {column: ""} if column else {"label": _LABEL_NAMES}
     )
     return read_table(path, columns, partial(is_item, items), by_name=bool(column))
@@ -231,7 +241,7 @@ def _labelled(
             not is_item(items, name) and (strangers or table.is_aside(cells))
         ):
             continue
-        item = _find(table, line, items, name)
+        item = table.find(line, items, name)
         if "".join(cells[width:]).strip():
             raise table.error(line, "more cells than the table has columns; is a quote missing?")
         yield line, item, [column.label(line, cells) for column in columns]
@@ -244,6 +254,8 @@ class _Column:
         self._table, self._place, self._spellings = table, place, spellings
         self._labels: dict[str, str | None] = {}
         self._first_lines: dict[str, int] = {}
+        # A result's data frame has numbers where its CSV file has a word.
+        self._no_cluster = {NO_CLUSTER, *["-1"] * (table.place("confidence") is not None)}
 
     def label(self, line: int, cells: list[str]) -> str | None:
         """The row's label, or None if it is unknown."""
@@ -257,7 +269,8 @@ class _Column:
         if _SPREADSHEET_ERROR.fullmatch(text):
             raise self._table.error(line, f"{text!r} is a spreadsheet's error, not a label")
         key = _key(label := unguarded(text))
-        if text in _UNKNOWN or (key == NO_CLUSTER and self._place == self._table.place("cluster")):
+        is_cluster = self._place == self._table.place("cluster")
+        if text in _UNKNOWN or (is_cluster and key in self._no_cluster):
             return None
         self._first_lines.setdefault(key, line)
         if {"-1", "0"} <= self._first_lines.keys():
@@ -277,11 +290,3 @@ def _key(label: str) -> str:
         return label
     # 7.0 is 7, but 7.000 may be seven thousand.
     return re.sub(r"^(-?\d+)[.,](00?|0{4,})$", r"\1", label.lower())
-
-
-def _find(table: Table, line: int, items: Items, cell: str) -> int:
-    try:
-        return items.find(cell)
-    except LookupError:
-        problem = items.explain(cell) if cell.strip() else "an item is missing"
-        raise table.error(line, problem) from None

@@ -4,9 +4,10 @@ import difflib
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+from dlms_dist.io import label_studio
 from dlms_dist.io.ids import Ids
 
 #: 12.0, 12,0 and 1.2e+01, but not 12.000, which may mean twelve thousand.
@@ -93,9 +94,12 @@ class FileNames:
 
     def explain(self, cell: str) -> str:
         """Why ``find`` failed, and what may have been meant."""
-        key, shown = _fold(cell), repr(cell.strip()[:200])
+        uploaded = label_studio.upload_names(cell.strip())
+        path = uploaded[1] if uploaded else label_studio.local_path(cell.strip())
+        key, shown = _fold(path or cell), repr(cell.strip()[:200])
         if self._search(cell) == _SEVERAL:
-            both = [name for name in self._names if key in _endings(name)][:2]
+            same = label_studio.as_uploaded if uploaded else str
+            both = [name for name in self._names if same(key) in map(same, _endings(name))][:2]
             return f"{shown} could be {' or '.join(map(repr, both))}; give its whole path"
         nearest = self._nearest(key[-200:])
         return f"no file {shown}" + (f"; did you mean {nearest!r}?" if nearest else "")
@@ -121,7 +125,22 @@ class FileNames:
                     return self._folded[key]
             if keys[0] in self._partial:
                 return self._partial[keys[0]]
+        return self._served(cell.strip())
+
+    def _served(self, address: str) -> int | None:
+        """The file that Label Studio serves at this address."""
+        if path := label_studio.local_path(address):
+            return self._search(path)
+        for name in map(_fold, label_studio.upload_names(address) or ()):
+            is_cleaned = name == label_studio.as_uploaded(name)
+            if (place := (self._uploaded if is_cleaned else self._partial).get(name)) is not None:
+                return place
         return None
+
+    @cached_property
+    def _uploaded(self) -> dict[str, int]:
+        names = (_fold(name).rpartition("/")[2] for name in self._names)
+        return _index([label_studio.as_uploaded(name)] for name in names)
 
     @cached_property
     def _exact(self) -> dict[str, int]:
@@ -129,18 +148,11 @@ class FileNames:
 
     @cached_property
     def _folded(self) -> dict[str, int]:
-        places: dict[str, int] = {}
-        for place, key in enumerate(map(_fold, self._names)):
-            places[key] = _SEVERAL if key in places else place
-        return places
+        return _index([_fold(name)] for name in self._names)
 
     @cached_property
     def _partial(self) -> dict[str, int]:
-        places: dict[str, int] = {}
-        for place, name in enumerate(self._names):
-            for key in _endings(name):
-                places[key] = _SEVERAL if key in places else place
-        return places
+        return _index(map(_endings, self._names))
 
     def _nearest(self, key: str) -> str | None:
         depth = key.count("/") + 1
@@ -163,6 +175,15 @@ def is_item(items: Items, cell: str) -> bool:
     except LookupError:
         return False
     return True
+
+
+def _index(spellings: Iterable[Iterable[str]]) -> dict[str, int]:
+    """From each item's spellings to the item that each stands for."""
+    places: dict[str, int] = {}
+    for place, keys in enumerate(spellings):
+        for key in keys:
+            places[key] = _SEVERAL if key in places else place
+    return places
 
 
 def _fold(path: str) -> str:

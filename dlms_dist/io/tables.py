@@ -1,21 +1,26 @@
-"""Tables as people save them: CSV in any common dialect, or a sheet of an Excel workbook."""
+"""Tables as people have them: CSV in any common dialect, a workbook's sheet, or a ``Sheet``."""
 
 import csv
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import dropwhile, islice
 
 from bs4.dammit import UnicodeDammit
 
+from dlms_dist.io import label_studio
+from dlms_dist.io.items import Items
 from dlms_dist.io.locations import Location, absolute, explained, filesystem, redact
 from dlms_dist.io.remote import fetch
+from dlms_dist.io.sheets import Sheet, as_text, from_json, from_parquet
 from dlms_dist.io.workbooks import UNCALCULATED, read_sheets
 
 #: About a hundred million pairs of row numbers.
 MAX_BYTES = 2_000_000_000
+#: Headings of a column of items.
+ITEM_NAMES = "(item|image|img|file|filename|photo|picture|path|name|row|index|id)"
 
 type Row = tuple[int, list[str]]
 #: Gives the rows from the top, each time. It is told how to recognise a line of the table.
@@ -23,9 +28,12 @@ type Reading = Callable[[Callable[[list[str]], bool]], Iterator[Row]]
 
 #: How far down the header may be, in rows that are not blank.
 _HEAD_ROWS = 100
+_WORKBOOK = b"PK\3\4"
 _SEPARATORS = ",;\t| "
 #: Not a file called #1.jpg, nor a spreadsheet's error such as #REF!.
 _COMMENT = re.compile(r"#+(\s|$)")
+#: Beside another column that names items, one with these headings only counts the rows.
+_COUNTERS = ("id", "index", "row")
 _FILE_OR_NUMBER = re.compile(r"[-+.,\d]+|.*\.[A-Za-z]{3,4}")
 
 
@@ -33,17 +41,27 @@ _FILE_OR_NUMBER = re.compile(r"[-+.,\d]+|.*\.[A-Za-z]{3,4}")
 class Table:
     """``rows`` yields each line's number and cells, from below the ``header``, if there is one.
 
-    ``places`` are the positions of the columns that were asked for.
+    ``places`` are the positions of the columns that were asked for. ``unit`` is what a line is
+    called in this table.
     """
 
     name: str
     header: list[str] | None
     places: list[int]
     rows: Iterator[Row]
+    unit: str = "line"
 
     def error(self, line: int, problem: object) -> ValueError:
         """An error that names the file and the line."""
-        return ValueError(f"{self.name}, line {line}: {problem}")
+        return ValueError(f"{self.name}, {self.unit} {line}: {problem}")
+
+    def find(self, line: int, items: Items, cell: str) -> int:
+        """The item that a cell on this line names."""
+        try:
+            return items.find(cell)
+        except LookupError:
+            problem = items.explain(cell) if cell.strip() else "an item is missing"
+            raise self.error(line, problem) from None
 
     def is_aside(self, cells: list[str]) -> bool:
         """Whether a row is blank, a comment, or the header again, as in files joined end to end."""
@@ -82,8 +100,13 @@ def heading(cell: str) -> str:
     return re.sub(r"[\W_]+", "", cell.casefold())
 
 
+def is_file_or_number(cell: str) -> bool:
+    """Whether a cell is meant for an item, even if there is none by that name."""
+    return cell == UNCALCULATED or bool(_FILE_OR_NUMBER.fullmatch(cell.strip()))
+
+
 def read_table(
-    path: Location,
+    given: Location | Sheet,
     columns: Mapping[str, str],
     is_item: Callable[[str], bool],
     *,
@@ -95,13 +118,14 @@ def read_table(
     items. Unless ``by_name``, a table of just those columns, in that order, needs no header, and
     may have an unknown one if its cells show the order.
     """
-    name = redact(path)
-    content = _content(name, absolute(path))
-    is_workbook = content.startswith(b"PK\3\4")
+    name, content = _load(given)
+    if isinstance(content, Sheet):
+        return _from_sheet(content, columns, is_item, by_name)
+    is_workbook = content.startswith(_WORKBOOK)
     named, unnamed, problems = [], [], []
     for title, read in _sheets(name, content) if is_workbook else _dialects(name, content):
         try:
-            if layout := _named(_head(read), columns):
+            if layout := _named(title, read, columns, is_item, by_name):
                 named.append(_table(title, read, layout, is_item))
             elif not by_name and (layout := _unnamed(title, list(_head(read)), columns, is_item)):
                 unnamed.append(_table(title, read, layout, is_item))
@@ -117,6 +141,69 @@ def read_table(
             f"{found[0].name} and {found[1].name} both have such a table; keep one to a file"
         )
     return found[0]
+
+
+def read_lines(given: Location | Sheet, is_item: Callable[[str], bool]) -> Table:
+    """All of a file that has no columns, in the reading in which most cells are items."""
+    name, content = _load(given)
+    if isinstance(content, Sheet):
+        return Table(name, content.header, [], _cells(content), content.unit)
+
+    def found(reading: tuple[str, Reading]) -> int:
+        with suppress(ValueError):
+            return sum(is_item(cell) for _, cells in _head(reading[1]) for cell in cells)
+        return -1
+
+    if content.startswith(_WORKBOOK):
+        readings = list(_sheets(name, content))
+        if len(filled := [sheet[0] for sheet in readings if found(sheet)]) > 1:
+            raise ValueError(f"{filled[0]} and {filled[1]} both name items; keep one to a file")
+    else:
+        readings = list(_dialects(name, content, always=True))
+    title, read = max(readings, key=found)
+    return Table(title, None, [], read(lambda cells: any(map(is_item, cells))))
+
+
+def _load(given: Location | Sheet) -> tuple[str, Sheet | bytes]:
+    """The table's name, and its bytes if they are text in cells."""
+    if isinstance(given, Sheet):
+        return given.name, given
+    name = redact(given)
+    content = _content(name, absolute(given))
+    if content.startswith(b"PAR1"):
+        return name, from_parquet(name, content)
+    return name, from_json(name, content) if name.lower().endswith(".json") else content
+
+
+def _cells(sheet: Sheet) -> Iterator[Row]:
+    return enumerate(([as_text(value) for value in row] for row in sheet.rows), sheet.first)
+
+
+def _from_sheet(
+    sheet: Sheet, columns: Mapping[str, str], is_item: Callable[[str], bool], by_name: bool
+) -> Table:
+    places = list(range(len(columns)))
+    if sheet.header is None:
+        for line, cells in _cells(sheet):
+            if by_name or len(cells) != len(columns):
+                raise ValueError(
+                    f"{sheet.name}, {sheet.unit} {line}: expected the columns "
+                    f"{', '.join(columns)}{' by name' * by_name}, got {', '.join(cells)!r:.200}"
+                )
+        return Table(sheet.name, None, places, _cells(sheet), sheet.unit)
+    head = list(islice(_cells(sheet), _HEAD_ROWS))
+    if found := _places(sheet.name, sheet.header, head, columns, is_item, by_name):
+        places = found
+    elif (
+        by_name
+        or len(sheet.header) != len(columns)
+        or not _shows_order(sheet.header, places, head, columns, is_item)
+    ):
+        raise ValueError(
+            f"{sheet.name} needs the columns {', '.join(columns)}, "
+            f"and has {', '.join(sheet.header)[:200]}"
+        )
+    return _plain(Table(sheet.name, sheet.header, places, _cells(sheet), sheet.unit))
 
 
 def _content(name: str, location: str) -> bytes:
@@ -141,18 +228,84 @@ def _table(title: str, read: Reading, layout: _Layout, is_item: Callable[[str], 
         )
 
     rows = dropwhile(lambda row: row[0] < layout.line, read(is_row))
-    return Table(title, layout.header, layout.places, rows)
+    return _plain(Table(title, layout.header, layout.places, rows))
 
 
-def _named(head: Iterator[Row], columns: Mapping[str, str]) -> _Layout | None:
-    for line, cells in head:
-        places: list[int] = []
-        for name, others in columns.items():
-            matches = _matches(cells, name, others, places)
-            places += matches if len(matches) == 1 else []
-        if len(places) == len(columns):
+def _is_export(header: list[str] | None) -> bool:
+    return not label_studio.MARKS.isdisjoint(map(heading, header or ()))
+
+
+def _plain(table: Table) -> Table:
+    """The table, with the answers in an export of Label Studio's as plain words."""
+
+    def rows() -> Iterator[Row]:
+        place = table.places[-1]
+        for line, cells in table.rows:
+            try:
+                answer = label_studio.choice(_at(cells, place))
+            except ValueError as problem:
+                raise table.error(line, problem) from None
+            yield line, [answer if index == place else cell for index, cell in enumerate(cells)]
+
+    return replace(table, rows=rows()) if _is_export(table.header) else table
+
+
+def _named(
+    title: str,
+    read: Reading,
+    columns: Mapping[str, str],
+    is_item: Callable[[str], bool],
+    by_name: bool,
+) -> _Layout | None:
+    for index, (line, cells) in enumerate(_head(read), start=1):
+        below = islice(_head(read), index, None)
+        if places := _places(title, cells, below, columns, is_item, by_name):
             return _Layout(cells, places, line + 1)
     return None
+
+
+def _places(
+    title: str,
+    header: list[str],
+    below: Iterable[Row],
+    columns: Mapping[str, str],
+    is_item: Callable[[str], bool],
+    by_name: bool,
+) -> list[int] | None:
+    """Where the ``columns`` are, if ``header`` is one. The rows ``below`` settle any doubt."""
+    sample = cache(lambda: [cells for _, cells in below])
+
+    def holds_items(place: int) -> bool:
+        values = _filled([_at(cells, place) for cells in sample()])
+        return 2 * sum(map(is_item, values)) > len(values)
+
+    is_export = _is_export(header) and len(header) > len(columns)
+    taken = [
+        place
+        for place, cell in enumerate(header)
+        if is_export and (heading(cell) in label_studio.OWN_COLUMNS or not cell.strip())
+    ]
+    places: list[int] = []
+    for index, (name, others) in enumerate(columns.items(), start=1):
+        matches = _matches(header, name, others, taken + places)
+        free = [place for place in range(len(header)) if place not in taken + places]
+        if index < len(columns) and is_export and not matches:  # the user named its columns
+            matches = list(filter(holds_items, free))[: 1 if len(columns) > 2 else None]
+        elif index < len(columns) and len(matches) > 1:
+            matches = list(filter(holds_items, matches)) or matches
+            matches = [p for p in matches if heading(header[p]) not in _COUNTERS] or matches
+        elif is_export and not matches and not by_name:
+            matches = _matches(header, "choice", "choices", taken + places) or free
+            if len(matches) > 1:
+                names = ", ".join(header[place] for place in matches)
+                raise ValueError(
+                    f"{title}: any of {names} could be the {name}; rename it {name!r}"
+                    + ", or give its name with --column" * (name == "label")
+                )
+        if len(matches) != 1:
+            return None
+        places += matches
+    return places
 
 
 def _matches(cells: list[str], name: str, others: str, taken: list[int]) -> list[int]:
@@ -171,8 +324,7 @@ def _unnamed(
     def starts(cells: list[str]) -> bool:
         first, *others = _filled(cells)
         # A misspelt item starts the table too, or its row would pass for a title.
-        is_meant = first == UNCALCULATED or _FILE_OR_NUMBER.fullmatch(first)
-        return bool(others and (is_meant or is_item(first)))
+        return bool(others and (is_file_or_number(first) or is_item(first)))
 
     index = next((index for index, (_, cells) in enumerate(head) if starts(cells)), None)
     if index is None:
@@ -232,14 +384,14 @@ def _sheet_rows(rows: Callable[[], Iterator[list[str]]], _: object) -> Iterator[
     return enumerate(rows(), start=1)
 
 
-def _dialects(name: str, content: bytes) -> Iterator[tuple[str, Reading]]:
-    """The file as each separator would read it."""
+def _dialects(name: str, content: bytes, always: bool = False) -> Iterator[tuple[str, Reading]]:
+    """The file as each separator in it would read it or, ``always``, each that there is."""
     # A byte-order mark decides; without one, the first of these that fits. Nothing is guessed.
     text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
     if text is None or "\0" in text:
         raise ValueError(f"{name} is not text or an .xlsx workbook; save it as CSV (UTF-8)")
     for separator in _SEPARATORS:
-        if separator in text:
+        if always or separator in text:
             # NumPy starts its header with "# ", which would count as a column between spaces.
             body = text.removeprefix("# " * (separator == " "))
             yield name, partial(_csv_rows, name, body, separator)
