@@ -20,7 +20,7 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.datasets import DATA
-from dlms_dist.cli import clustering
+from dlms_dist.api import saving
 from dlms_dist.cli.main import main
 from tests.scores import accuracy, draw_pairs
 
@@ -58,7 +58,7 @@ def cluster(data, names, labels, count, seed, out):
 
 def faces(scratch, seeds):
     folder, names, labels = unpack("orl_folder", scratch, ".pgm")
-    write, spent, scores, shares = clustering.write_report, [], [], []
+    write, spent, scores, shares = saving.write_report, [], [], []
 
     def timed_report(*arguments):
         start = time.perf_counter()
@@ -67,7 +67,7 @@ def faces(scratch, seeds):
 
     for seed in seeds:
         start = time.perf_counter()
-        with mock.patch.object(clustering, "write_report", timed_report):
+        with mock.patch.object(saving, "write_report", timed_report):
             found = cluster(folder, names, labels, len(names), seed, scratch / f"orl-{seed}")
         shares.append(100 * spent[-1] / (time.perf_counter() - start - spent[-1]))
         scores.append(accuracy(labels, found))

@@ -3,6 +3,9 @@
 Names are imported on first use, so that workers and ``dlms --help`` stay light.
 """
 
+lazy from dlms_dist.api.clustering import cluster_collection
+lazy from dlms_dist.api.loading import load
+lazy from dlms_dist.api.result import Result
 lazy from dlms_dist.deployment.clients import connect, local_client
 lazy from dlms_dist.estimators.clustering import ConstrainedClustering
 lazy from dlms_dist.estimators.coding import sparse_encode
@@ -11,7 +14,6 @@ lazy from dlms_dist.estimators.discriminant import DCA, DUCA, separability
 lazy from dlms_dist.estimators.dlms import DLMS
 lazy from dlms_dist.estimators.folds import held_out_score, split_pairs
 lazy from dlms_dist.estimators.patches import PatchCodes
-lazy from dlms_dist.estimators.persistence import load
 lazy from dlms_dist.estimators.trace_ratio import TraceRatio
 lazy from dlms_dist.io.arrays import open_store
 lazy from dlms_dist.workflows.ingest import ingest
@@ -25,7 +27,9 @@ __all__ = [
     "ConstrainedClustering",
     "DictionaryLearning",
     "PatchCodes",
+    "Result",
     "TraceRatio",
+    "cluster_collection",
     "connect",
     "held_out_score",
     "ingest",

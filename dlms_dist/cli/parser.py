@@ -21,7 +21,7 @@ def build_parser() -> ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"dlms {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for add in (_cluster, _recut, _suggest, _assign, _ingest, _fit, _encode, _demo):
+    for add in (_cluster, _recut, _suggest, _assign, _similar, _ingest, _fit, _encode, _demo):
         add(commands)
     ops.add_commands(commands)
     return parser
@@ -31,6 +31,7 @@ def _cluster(commands: Any) -> None:
     parser = _command(commands, "clustering", "cluster", "cluster a collection, and write a report")
     parser.add_argument("data", metavar="DATA", help=_DATA)
     _evidence(parser)
+    _groups(parser)
     _clusters(parser)
     parser.add_argument(
         "--method", choices=["graph", "kmeans"], default="graph", help="(default: %(default)s)"
@@ -66,6 +67,7 @@ def _suggest(commands: Any) -> None:
         "--count", metavar="N", type=_whole(1), default=100, help="pairs (default: %(default)s)"
     )
     _evidence(parser)
+    _groups(parser)
     _clusters(parser)
     _out(
         parser,
@@ -85,6 +87,19 @@ def _assign(commands: Any) -> None:
     _folders(parser)
     _exclude(parser)
     _running(parser)
+
+
+def _similar(commands: Any) -> None:
+    nearest = _command(commands, "similar", "neighbours", "list the items most like one item")
+    copies = _command(commands, "similar", "duplicates", "list the groups of exact and near copies")
+    for parser in (nearest, copies):
+        parser.add_argument("source", metavar="RESULT", help="a folder of results")
+        _out(parser, "FILE", "a CSV file (default: standard output)")
+    nearest.add_argument("item", metavar="ITEM", help="its id, path or row number")
+    nearest.add_argument(
+        "--count", metavar="N", type=_whole(1), default=10, help="items (default: %(default)s)"
+    )
+    _running(nearest, reads_stores=False)
 
 
 def _ingest(commands: Any) -> None:
@@ -159,16 +174,21 @@ def _command(commands: Any, module: str, name: str, summary: str) -> ArgumentPar
 
 
 def _evidence(parser: ArgumentParser) -> None:
+    _files(parser, "--pairs", "CSV, .xlsx or JSON files with the columns a,b,relation")
     parser.add_argument(
-        "--pairs",
+        "--labels",
         metavar="FILE",
-        nargs="+",
-        action="extend",
-        default=[],
-        help="CSV or .xlsx files with the columns a,b,relation",
+        help="item,label for some of the items, or a folder with examples in a subfolder for each",
     )
-    parser.add_argument("--labels", metavar="FILE", help="item,label for some of the items")
     parser.add_argument("--column", metavar="NAME", help="the labels file's column to use")
+
+
+def _groups(parser: ArgumentParser) -> None:
+    _files(parser, "--groups", "files with a line of items that belong together, or item,group")
+
+
+def _files(parser: ArgumentParser, option: str, text: str) -> None:
+    parser.add_argument(option, metavar="FILE", nargs="+", action="extend", default=[], help=text)
 
 
 def _clusters(parser: ArgumentParser) -> None:

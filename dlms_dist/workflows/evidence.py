@@ -1,13 +1,16 @@
 """What the user knows, from pairs files and a labels file, in terms of a collection's rows."""
 
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from dlms_dist.io.answers import Answers, read_labels, read_pairs
-from dlms_dist.io.locations import Location
+from dlms_dist.io.examples import read_examples
+from dlms_dist.io.locations import Location, absolute
+from dlms_dist.io.sheets import Sheet
 from dlms_dist.solvers.clustering.known import with_known
 from dlms_dist.solvers.common.pairs import Pairs, check_pairs
 from dlms_dist.workflows.collection import Source, skipped_note
@@ -74,19 +77,26 @@ class Tables:
 
 def read_tables(
     source: Source,
-    pairs: Sequence[Location] = (),
-    labels: Location | None = None,
+    pairs: Sequence[Location | Sheet] = (),
+    labels: Location | Sheet | None = None,
     column: str | None = None,
     private: str | None = None,
     earlier: Mapping[int, int] | None = None,
+    groups: Sequence[Location | Sheet] = (),
 ) -> Tables:
-    """Read pairs files, and a labels file's ``column`` and its ``private`` one.
+    """Read tables of pairs and groups, and the labels' ``column`` and their ``private`` one.
 
     ``earlier`` has each item's cluster in the result that the labels may be a correction of.
     """
+    answers = read_pairs(pairs, source.items, groups)
+    if labels and not isinstance(labels, Sheet) and os.path.isdir(folder := absolute(labels)):
+        if column or private:
+            raise ValueError(f"{folder} is a folder of examples, which has no columns to choose")
+        found, notes = read_examples(folder, source.items, source.folder, source.names or ())
+        return Tables(source, replace(answers, notes=[*answers.notes, *notes]), found, None)
     return Tables(
         source,
-        read_pairs(pairs, source.items),
+        answers,
         read_labels(labels, source.items, column, earlier=earlier) if labels else None,
         read_labels(labels, source.items, private) if labels and private else None,
     )

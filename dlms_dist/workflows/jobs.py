@@ -4,62 +4,171 @@ import hashlib
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-import dlms_dist
+from dlms_dist.blocks.sources import local
 from dlms_dist.estimators.base import take_in
+from dlms_dist.estimators.folds import HeldOut
+from dlms_dist.estimators.persistence import load
 from dlms_dist.io.answers import read_clusters
-from dlms_dist.io.arrays import ZarrSource, open_store
+from dlms_dist.io.arrays import open_store
 from dlms_dist.io.catalogue import Preprocessing, pack, read_catalogue, unpack
-from dlms_dist.io.items import FileNames, RowNumbers
-from dlms_dist.io.locations import absolute, redact
+from dlms_dist.io.ids import Ids, id_names, pack_ids, unpack_ids
+from dlms_dist.io.items import FileNames, Items, RowNumbers, printable
+from dlms_dist.io.locations import Location, absolute, redact
+from dlms_dist.io.options import DataOptions
 from dlms_dist.io.records import has_record, read_record, write_record
 from dlms_dist.io.writing import recover
 from dlms_dist.solvers.common.pairs import Pairs
 from dlms_dist.workflows import identity
-from dlms_dist.workflows.collection import Source, file_digests
+from dlms_dist.workflows.collection import Description, Source, file_digests
 from dlms_dist.workflows.evidence import Evidence
 from dlms_dist.workflows.identity import Identity
-from dlms_dist.workflows.outputs import CLUSTERS, IMAGES, JOB, MODEL
+from dlms_dist.workflows.outputs import CLUSTERS, IMAGES, INPUT, JOB, MODEL, RESULT
 from dlms_dist.workflows.result import Clustering, Collection
+
+_OWN_STORES = (IMAGES, INPUT)
 
 
 @dataclass(frozen=True)
 class Job:
-    """What the result in ``folder`` was made from. ``array`` is the store or file that was read.
+    """What the result in ``folder`` was made from, and how it went.
+
+    ``array`` is the store or file that was read. It is empty for data in memory, and so is the
+    ``folder`` of a result that is not saved. ``ids`` are the items' names in their own type, unless
+    those are paths. ``moved`` is how many items left their earlier clusters, and of how many.
+    ``clusters`` stand in for the folder's table and model, if they are at hand.
 
     Results of version 0.1.0 have only a ``fingerprint`` in place of the ``recorded`` items.
     """
 
     folder: str
     array: str
-    absent: Any
+    description: Description
     preprocessing: Preprocessing | None
-    exclude: Sequence[str]
     ingested: bool
     recorded: Identity | None
     fingerprint: str | None
+    ids: np.ndarray | None
     pairs: Pairs
     known_labels: np.ndarray | None
     label_names: Sequence[str]
+    held_out: HeldOut | None
+    notes: Sequence[str]
+    moved: tuple[int, int] | None = None
+    recut_from: int | None = None
+    clusters: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls,
+        source: Source,
+        found: Clustering,
+        items: Identity,
+        evidence: Evidence,
+        previous: np.ndarray | None,
+    ) -> Job:
+        """The job that has just run. ``previous`` has each row's earlier cluster, or -1."""
+        collection, labels, moved = found.collection, found.model.labels_, None
+        if previous is not None and (placed := previous >= 0).any():
+            moved = int(np.count_nonzero(labels[placed] != previous[placed])), int(placed.sum())
+        recipe = found.model.preprocessing_
+        return cls(
+            folder="",
+            array=str(collection.data.source.store) if source.listing else source.location,
+            description=source.description,
+            preprocessing=Preprocessing.of(**recipe) if recipe else None,
+            ingested=collection.preprocessing is not None,
+            recorded=items,
+            fingerprint=None,
+            ids=collection.ids,
+            pairs=evidence.pairs,
+            known_labels=evidence.known_labels,
+            label_names=evidence.label_names,
+            held_out=found.held_out,
+            notes=found.notes,
+            moved=moved,
+        )
+
+    @property
+    def title(self) -> str:
+        """What the pages call the data."""
+        return os.path.basename(redact(self.description.location)) or "data"
+
+    @property
+    def exclude(self) -> Sequence[str]:
+        return self.description.options.exclude
+
+    @property
+    def stores(self) -> list[str]:
+        """Its store of ingested images, if it has one."""
+        return [self.array] if self.array and self.ingested else []
+
+    @property
+    def paths(self) -> list[str]:
+        """What a job that goes on from this one reads, and must not write over."""
+        own = [f"{self.folder}/{name}" for name in (*RESULT, IMAGES) if self.folder]
+        return [*own, *filter(None, [self.array]), *self.description.options.paths]
+
+    @property
+    def reopening(self) -> Description:
+        """How ``array`` is read. A copy of data in memory is a plain array, with their ids."""
+        if self.description.location or self.ingested:
+            return self.description
+        options = DataOptions.of(ids=self.ids, images=self.description.options.images)
+        return Description(self.array, options)
+
+    @cached_property
+    def items(self) -> Items:
+        """Finds the row that a name stands for."""
+        return self._finder(self._items)
+
+    def _finder(self, items: Identity) -> Items:
+        if items.names is None:
+            return RowNumbers(items.n_items)
+        if self.ids is not None:
+            return Ids(items.names, numeric=self.ids.dtype != object)
+        return FileNames(items.names, self.description.location)
 
     def without_rows(self) -> Collection:
         """The items by name or number alone."""
-        counted = take_in(np.zeros((self._items.n_items, 1), np.uint8))
-        return Collection(counted, os.path.basename(self.array), self._items.names, has_rows=False)
+        counted = local(np.zeros((self._items.n_items, 1), np.uint8))
+        return Collection(counted, self.title, self._items.names, has_rows=False, ids=self.ids)
 
-    def copy_to(self, draft: str, out: str) -> None:
-        """Write this record in the ``draft`` of the folder ``out``. The data are not copied."""
-        saved = read_record(f"{self.folder}/{JOB}", "job")
-        write_record(f"{draft}/{JOB}", "job", saved | {"array": _address(self.array, draft, out)})
+    def write(self, draft: str, out: str) -> Job:
+        """Record, in the ``draft`` of the folder ``out``, the job that is returned."""
+        own = {absolute(f"{at}/{name}"): name for at in (out, draft) for name in _OWN_STORES}
+        items, names = self.recorded, self.recorded and self.recorded.names
+        content = {
+            # The folder's own store goes by its name, so that the folder may be moved.
+            "array": np.frombuffer(os.fsencode(own.get(self.array, redact(self.array))), np.uint8),
+            "description": self.description.record(),
+            "preprocessing": self.preprocessing and asdict(self.preprocessing),
+            "ingested": self.ingested,
+            "names": pack(list(names)) if names and self.ids is None else None,
+            "ids": None if self.ids is None else pack_ids(self.ids),
+            "digests": items and dict(items.digests),
+            "dtype": items and np.dtype(items.dtype).str,
+            "fingerprint": self.fingerprint,
+            "must": self.pairs.must,
+            "cannot": self.pairs.cannot,
+            "known_labels": self.known_labels,
+            "label_names": self.label_names,
+            "held_out": self.held_out and asdict(self.held_out),
+            "notes": [printable(redact(note)) for note in self.notes],
+            "moved": self.moved,
+            "recut_from": self.recut_from,
+        }
+        write_record(f"{draft}/{JOB}", "job", content)
+        array = f"{out}/{own[self.array]}" if self.array in own else self.array
+        return replace(self, folder=out, array=array)
 
     def given_clusters(self, source: Source) -> dict[int, int]:
         """The cluster that this result gave to each of ``source.items``, whatever was edited."""
-        if source.names is not None and self._items.names is None:
+        if source.names is not None and self._items.names is None and self.folder:
             return read_clusters(f"{self.folder}/{CLUSTERS}", source.items)
         rows = identity.namesakes(self._items, source.names, source.items.count)
         clusters = np.append(self._labels, -1)[rows].tolist()
@@ -77,7 +186,7 @@ class Job:
             cause = _changes(collection, changed)
         if cause:
             raise ValueError(
-                f"{collection.title} does not hold the items that {redact(self.folder)} was made "
+                f"{collection.title} does not hold the items that {self._name} was made "
                 f"from: {cause}; run `dlms cluster` on it first"
             )
 
@@ -87,15 +196,21 @@ class Job:
         It refuses where an earlier name or row number would lead an answer to another item.
         """
         before = self._recall(collection)
-        if before.dtype not in (None, now.dtype):
-            now = identity.identify(collection, before.dtype)
-        self._require_answers_hold(collection, identity.changed_rows(before, now), evidence)
-        items = FileNames(before.names, "") if before.names else RowNumbers(before.n_items)
-        found = read_clusters(f"{self.folder}/{CLUSTERS}", items)
+        if self.ids is not None and collection.ids is not None and not self.ingested:
+            # An id is the user's word that an item is the same, even with a new embedding.
+            rows = identity.namesakes(before, now.names, now.n_items)
+        else:
+            if before.dtype not in (None, now.dtype):
+                now = identity.identify(collection, before.dtype)
+            self._require_answers_hold(collection, identity.changed_rows(before, now), evidence)
+            rows = identity.earlier_rows(before, now)
         numbers = np.full(before.n_items + 1, -1)  # the last is for new items
-        numbers[list(found)] = list(found.values())
-        rows = identity.earlier_rows(before, now)
-        if (rows < 0).all() or not (found or before.digests):
+        if self.clusters is not None and before.n_items == len(self.clusters) and before.digests:
+            numbers[:-1] = self.clusters
+        else:
+            found = read_clusters(f"{self.folder}/{CLUSTERS}", self._finder(before))
+            numbers[list(found)] = list(found.values())
+        if (rows < 0).all() or not (numbers.max() >= 0 or before.digests):
             raise self._refusal(f"{collection.title} holds none of its items")
         return numbers[rows]
 
@@ -117,14 +232,18 @@ class Job:
                 "delete the answers about them"
             )
 
+    @property
+    def _name(self) -> str:
+        return redact(self.folder) or "the earlier result"
+
     def _refusal(self, cause: str) -> ValueError:
-        return ValueError(
-            f"cannot go on from {redact(self.folder)}: {cause}, or leave out --previous"
-        )
+        return ValueError(f"cannot go on from {self._name}: {cause}, or leave out --previous")
 
     @cached_property
     def _labels(self) -> np.ndarray:
-        return np.asarray(dlms_dist.load(f"{self.folder}/{MODEL}").labels_)
+        if self.clusters is not None:
+            return self.clusters
+        return np.asarray(load(f"{self.folder}/{MODEL}").labels_)
 
     @cached_property
     def _items(self) -> Identity:
@@ -189,55 +308,38 @@ def is_result(folder: str) -> bool:
     return has_record(f"{folder}/{JOB}")
 
 
-def read_job(location: str) -> Job:
+def read_job(location: Location) -> Job:
     """The record in a folder of results."""
     folder = absolute(location)
     if not is_result(folder):
         raise FileNotFoundError(f"no results of `dlms cluster` in {redact(folder)}")
     saved = read_record(f"{folder}/{JOB}", "job")
     array, recorded = os.fsdecode(saved["array"].tobytes()), None
+    array = f"{folder}/{array}" if array in _OWN_STORES else array
+    ids = None if saved.get("ids") is None else unpack_ids(saved["ids"])
     if digests := saved.get("digests"):
         names = None if saved["names"] is None else unpack(saved["names"])
+        names = names if ids is None else id_names(ids)
         recorded = Identity(len(digests[identity.ROWS]), names, digests, np.dtype(saved["dtype"]))
+    if "description" in saved:
+        description = Description.restore(saved["description"])
+    else:
+        options = DataOptions.of(exclude=saved.get("exclude"), absent=saved["absent"])
+        description = Description(array, options)
     return Job(
         folder=folder,
-        array=f"{folder}/{array}" if array == IMAGES else array,
-        absent=saved["absent"],
+        array=array,
+        description=description,
         preprocessing=saved["preprocessing"] and Preprocessing.of(**saved["preprocessing"]),
-        exclude=saved.get("exclude", ()),
         ingested=saved["ingested"],
         recorded=recorded,
         fingerprint=saved.get("fingerprint"),
+        ids=ids,
         pairs=Pairs(saved["must"], saved["cannot"]),
         known_labels=saved["known_labels"],
         label_names=saved.get("label_names", ()),
+        held_out=HeldOut(**saved["held_out"]) if saved.get("held_out") else None,
+        notes=saved.get("notes", ()),
+        moved=tuple(saved["moved"]) if saved.get("moved") else None,
+        recut_from=saved.get("recut_from"),
     )
-
-
-def write_job(
-    draft: str, out: str, source: Source, found: Clustering, items: Identity, evidence: Evidence
-) -> None:
-    """Record, in the ``draft`` of the folder ``out``, what ``read_job`` gives back."""
-    read = found.collection.data.source
-    array = str(read.store) if source.listing else source.location
-    content = {
-        "array": _address(array, draft, out),
-        "absent": "fill" if isinstance(read, ZarrSource) and not read.strict else "error",
-        "preprocessing": found.model.preprocessing_,
-        "exclude": source.listing.exclude if source.listing else (),
-        "ingested": found.collection.preprocessing is not None,
-        "names": None if items.names is None else pack(list(items.names)),
-        "digests": dict(items.digests),
-        "dtype": np.dtype(items.dtype).str,
-        "must": evidence.pairs.must,
-        "cannot": evidence.pairs.cannot,
-        "known_labels": evidence.known_labels,
-        "label_names": evidence.label_names,
-    }
-    write_record(f"{draft}/{JOB}", "job", content)
-
-
-def _address(array: str, draft: str, out: str) -> np.ndarray:
-    """The folder's own store goes by its name, so that the folder may be moved."""
-    is_own = any(array == absolute(f"{folder}/{IMAGES}") for folder in (out, draft))
-    return np.frombuffer(os.fsencode(IMAGES if is_own else redact(array)), np.uint8)

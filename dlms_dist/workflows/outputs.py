@@ -4,19 +4,19 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from dlms_dist.blocks.plan import Plan
 from dlms_dist.blocks.sources import as_data
 from dlms_dist.io import files, stores
-from dlms_dist.io.answers import NO_CLUSTER
 from dlms_dist.io.catalogue import Catalogue, write_catalogue
-from dlms_dist.io.items import as_cell
+from dlms_dist.io.examples import NO_CLUSTER
+from dlms_dist.io.items import as_cell, printable
 from dlms_dist.io.links import require_only_links, write_links
-from dlms_dist.io.locations import Location, absolute
+from dlms_dist.io.locations import Location
 from dlms_dist.io.records import record_exists, require_replaceable
 from dlms_dist.io.writing import Output, claim, contents, require_apart, require_free, write_text
 from dlms_dist.workflows.collection import Source
@@ -24,15 +24,18 @@ from dlms_dist.workflows.ingest import KIND, require_shared
 from dlms_dist.workflows.result import Collection
 
 CLUSTERS = "clusters.csv"
+PARQUET = "clusters.parquet"
 MODEL = "model.zarr"
 JOB = "job.zarr"
 REPORT = "report.html"
 SKIPPED = "skipped.csv"
 LINKS = "clusters"
 IMAGES = "images.zarr"
+INPUT = "input.zarr"
+METRIC = "metric.zarr"
 #: What ``dlms assign`` and ``dlms cluster`` write. The table marks the rest as whole.
-ASSIGNMENT = (CLUSTERS, SKIPPED, LINKS)
-RESULT = (*ASSIGNMENT, REPORT, MODEL, JOB)
+ASSIGNMENT = (CLUSTERS, PARQUET, SKIPPED, LINKS)
+RESULT = (*ASSIGNMENT, REPORT, MODEL, JOB, METRIC, INPUT)
 
 _CODES = "codes"
 _LINES_AT_ONCE = 1 << 16
@@ -52,6 +55,8 @@ class ResultFolder:
             require_free(path, overwrite)
             if name in (MODEL, JOB):
                 require_replaceable(path, name.removesuffix(".zarr"))
+            elif name in (METRIC, INPUT):
+                stores.store_state(path, name.removesuffix(".zarr"))
             elif name != LINKS:
                 _require_no_folder(path)
             elif contents(path):
@@ -62,12 +67,16 @@ class ResultFolder:
         own = f"{self.output.location}/{IMAGES}"
         if not source.listing or set(self.names).isdisjoint(contents(self.output.location)):
             return [own]
-        stores.store_state(own, KIND)  # which refuses what is not ours to replace
+        self.require_room_for_images()
         return [f"{self.output.draft}/{IMAGES}", own]
 
+    def require_room_for_images(self) -> None:
+        """Refuse to put images in place of what is not ours to replace."""
+        stores.store_state(f"{self.output.location}/{IMAGES}", KIND)
+
     @contextmanager
-    def writing(self, collection: Collection) -> Iterator[str]:
-        """A folder to write in. If that succeeds, its files move into place, with new images."""
+    def writing(self, *, new_images: bool = False) -> Iterator[str]:
+        """A folder to write in. If that succeeds, its files move into place, and its images."""
         draft = self.output.draft
         self._discard()  # what a killed job left
         try:
@@ -76,8 +85,7 @@ class ResultFolder:
         except BaseException:
             self._discard()
             raise
-        is_drafted = getattr(collection.data.source, "store", None) == absolute(f"{draft}/{IMAGES}")
-        self.output.commit((*self.names, *[IMAGES] * is_drafted))
+        self.output.commit((*self.names, *[IMAGES] * new_images))
 
     def _discard(self) -> None:
         """Only the draft's images are of use to another job."""
@@ -141,31 +149,41 @@ class Assignment:
     confidence: np.ndarray
     names: Mapping[int, str]
 
+    @classmethod
+    def of(cls, collection: Collection, model: Any) -> Assignment:
+        """That of the items that ``model`` was fitted on."""
+        names = getattr(model, "cluster_names_", {})
+        return cls(collection, model.labels_, model.confidence_, names)
+
+    def frame(self, rows: np.ndarray | None = None) -> pd.DataFrame:
+        """The table of some ``rows``, or of all: files by name, and other items in their order."""
+        found, chosen = self.collection, slice(None) if rows is None else rows
+        clusters = self.clusters[chosen].astype(np.int64)
+        columns = {"item": item_column(found, chosen), "cluster": clusters}
+        table = pd.DataFrame(columns | {"confidence": self.confidence[chosen]}, index=rows)
+        if self.names:
+            table["label"] = table["cluster"].map(self.names).astype("str")
+        if rows is None and found.skipped:
+            table.attrs["skipped"] = {printable(name): why for name, why in found.skipped.items()}
+        is_files = rows is None and found.items is not None and found.ids is None
+        return table.sort_values("item") if is_files else table
+
     def lines(self) -> Iterator[str]:
-        """The text of ``clusters.csv``, a part at a time, in the order of the items' names."""
-        items, numbers = self.collection.items, range(len(self.clusters))
-        order = numbers if items is None else sorted(numbers, key=items.__getitem__)
-        ends = {number: "," + as_cell(name, "'") for number, name in self.names.items()}
-        blank = "," * bool(ends)
-        yield "item,cluster,confidence" + ",label" * bool(ends) + "\n"
-        for first in range(0, len(order), _LINES_AT_ONCE):
-            rows = order[first : first + _LINES_AT_ONCE]
-            cells = rows if items is None else [as_cell(items[row]) for row in rows]
-            columns = (cells, self.clusters[rows].tolist(), self.confidence[rows].tolist())
-            yield "".join(
-                f"{cell},{_spell(number)},{share:.3f}{ends.get(number, blank)}\n"
-                for cell, number, share in zip(*columns, strict=True)
-            )
+        """The text of ``clusters.csv``, a part at a time."""
+        return table_lines(self.frame(), by_id=self.collection.ids is not None)
 
     def write_table(self, path: Location) -> None:
         """Write ``clusters.csv``."""
-        texts = chain(self.collection.items or (), self.names.values())
+        texts = [*(self.collection.items or ()), *self.names.values()]
         write_text(path, self.lines(), _encoding(texts))
 
     def write(self, folder: str, links: bool) -> None:
-        """Write the table, the files that were skipped and, if asked, folders of links."""
+        """Write the tables, the files that were skipped and, if asked, folders of links."""
         found = self.collection
         self.write_table(f"{folder}/{CLUSTERS}")
+        table = self.frame()
+        table.attrs = {}
+        files.write_bytes(f"{folder}/{PARQUET}", table.to_parquet(index=False))
         _write_skipped(f"{folder}/{SKIPPED}", found.skipped)
         if links:
             assert found.folder and found.items
@@ -173,10 +191,43 @@ class Assignment:
             write_links(f"{folder}/{LINKS}", found.folder, found.items, groups)
 
 
+def item_column(collection: Collection, rows: np.ndarray | slice) -> Any:
+    """What names these rows, in its own type."""
+    if collection.items is None or collection.ids is not None:
+        keys = collection.keys[rows]
+        return pd.array(keys, "str") if keys.dtype == object else keys
+    items = collection.items
+    chosen = items[rows] if isinstance(rows, slice) else map(items.__getitem__, rows)
+    return pd.array(list(map(printable, chosen)), "str")
+
+
+def table_lines(table: pd.DataFrame, *, by_id: bool) -> Iterator[str]:
+    """A table as CSV that no spreadsheet runs, a part at a time. Its items are ids or paths."""
+
+    def cells(name: str, column: pd.Series) -> Iterable[str]:
+        if name == "cluster":
+            return map(_spell, column.tolist())
+        if column.dtype.kind in "biuf":
+            return map("{:.3f}".format if column.dtype.kind == "f" else str, column.tolist())
+        guard = "'" if by_id or name == "label" else "./"
+        return (as_cell(text, guard) for text in column.fillna("").tolist())
+
+    yield ",".join(table.columns) + "\n"
+    for first in range(0, len(table), _LINES_AT_ONCE):
+        part = table.iloc[first : first + _LINES_AT_ONCE]
+        rows = zip(*(cells(*column) for column in part.items()), strict=True)
+        yield "".join(",".join(row) + "\n" for row in rows)
+
+
+def write_lines(path: Location, lines: list[str]) -> None:
+    """Write a small table."""
+    write_text(path, lines, _encoding(lines))
+
+
 def _write_skipped(path: str, skipped: Mapping[str, str]) -> None:
     if skipped:
         lines = [f"{as_cell(name)},{as_cell(reason)}\n" for name, reason in skipped.items()]
-        write_text(path, ["item,reason\n", *lines], _encoding(skipped))
+        write_lines(path, ["item,reason\n", *lines])
 
 
 def _spell(cluster: int) -> str:
@@ -212,6 +263,6 @@ def write_codes(output: Output, codes: Any, collection: Collection) -> None:
 
 def write_open_pairs(path: Location, collection: Collection, links: np.ndarray) -> None:
     """Write a pairs file whose last column is for the user to fill in."""
-    first, second = (collection.names(column) for column in links.T)
-    lines = [f"{as_cell(a)},{as_cell(b)},\n" for a, b in zip(first, second, strict=True)]
-    write_text(path, ["a,b,relation\n", *lines], _encoding(lines))
+    first, second = (item_column(collection, rows) for rows in links.T)
+    table = pd.DataFrame({"a": first, "b": second, "relation": ""})
+    write_lines(path, list(table_lines(table, by_id=collection.ids is not None)))

@@ -14,6 +14,8 @@ lazy from dlms_dist.workflows.network import Blueprint, Network
 
 #: Images in one forward pass. On a CPU more are no faster, and take more memory.
 BATCH = 16
+#: What the features are stored as.
+DTYPE = "float32"
 
 _loading = threading.Lock()
 

@@ -3,14 +3,17 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 import dlms_dist
-from dlms_dist.workflows.collection import remember_preprocessing
+from dlms_dist.io.writing import Output
+from dlms_dist.workflows.collection import Source, remember_preprocessing, scratch_store
 from dlms_dist.workflows.evidence import Evidence, combine, keywords, with_labels
 from dlms_dist.workflows.jobs import Job
+from dlms_dist.workflows.outputs import Assignment
 from dlms_dist.workflows.result import Clustering, Collection
 
 
@@ -37,10 +40,20 @@ def cluster(
     return Clustering(collection, model, evidence.pairs, held_out, evidence.notes, seconds)
 
 
-def recut(model: Any, job: Job, n_clusters: int) -> None:
-    """Cut the fitted ``model`` of ``job`` into that many clusters, and name them again."""
+def recut(model: Any, job: Job, n_clusters: int) -> Job:
+    """Cut the fitted ``model`` of ``job`` into that many clusters, and give the job of those."""
+    before = model.n_clusters_
     model.recut(n_clusters)
     model.cluster_names_ = _names(model.labels_, job.known_labels, job.label_names)
+    return replace(job, folder="", held_out=None, moved=None, recut_from=before)
+
+
+def assign(model: Any, source: Source, output: Output | None = None) -> Assignment:
+    """The clusters of new items. Images are ingested beside the ``output``, if there is one."""
+    with scratch_store(source, output) as store:
+        collection = source.open(store, overwrite=False)
+        labels, confidence = model.assign(collection.data)
+    return Assignment(collection, labels, confidence, getattr(model, "cluster_names_", {}))
 
 
 def fit_keywords(evidence: Evidence) -> dict[str, Any]:

@@ -16,7 +16,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import dlms_dist
-from dlms_dist.cli import clustering
+from dlms_dist.api import saving
 from dlms_dist.cli.main import main
 from dlms_dist.io import stores
 from dlms_dist.progress import Iteration, listen
@@ -83,7 +83,7 @@ def test_earlier_results_last_until_new_ones_are_whole(dlms, photos, monkeypatch
     before = snapshot("result")
     dlms("cluster photos --clusters 2 --out result", "clusters.csv exists.*--overwrite")
     with monkeypatch.context() as patch:
-        patch.setattr(clustering, "write_report", lambda *_: os.mkdir("result"))
+        patch.setattr(saving, "write_report", lambda *_: os.mkdir("result"))
         dlms("cluster photos --clusters 2 --out result --overwrite", "File exists")
     assert snapshot("result") == before
     Path("result/clusters/0/only-copy.png").touch()

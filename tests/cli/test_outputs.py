@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import dlms_dist
-from dlms_dist.cli import clustering
+from dlms_dist.api import saving
 from dlms_dist.cli.main import main
 from dlms_dist.io.writing import claim
 from tests.commands import IMAGES, clusters, snapshot, table
@@ -93,7 +93,7 @@ def test_a_late_failure_leaves_the_earlier_images_too(dlms, photos, monkeypatch)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(clustering, "write_report", interrupt)
+        patch.setattr(saving, "write_report", interrupt)
         assert main(["cluster", "few", "--clusters", "2", "--out", "r", "--overwrite"]) == 130
     assert snapshot("r").items() >= before.items()
     dlms("suggest r --out before.csv")
