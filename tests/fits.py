@@ -6,7 +6,7 @@ import dask
 import numpy as np
 
 from dlms_dist import DLMS
-from dlms_dist.progress import Iteration, listen
+from dlms_dist.progress import Iteration, Tasks, listen
 from tests import rigs
 from tests.scores import draw_pairs
 
@@ -32,6 +32,11 @@ def assert_same_bits(model, expected):
         np.testing.assert_array_equal(getattr(model, name), getattr(expected, name), name)
 
 
+def assert_same_clusters(model, expected):
+    for name in ("labels_", "confidence_", "whitening_", "doubts_", "anchors_", "hierarchy_"):
+        np.testing.assert_equal(getattr(model, name), getattr(expected, name), name)
+
+
 @contextmanager
 def after_iteration(number, action):
     """Call ``action`` once iterate ``number`` is measured and saved. It must come to that."""
@@ -45,6 +50,13 @@ def after_iteration(number, action):
     with listen(listener):
         yield
     assert reached
+
+
+def rounds_of(fit):
+    """The names of the rounds that ``fit`` runs."""
+    with listen((events := []).append):
+        fit()
+    return [e.name for e in events if isinstance(e, Tasks) and e.done == e.total]
 
 
 def interrupt():

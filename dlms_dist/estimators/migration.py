@@ -1,6 +1,6 @@
 """Models of format version 1, brought to the current one as they are loaded."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -24,4 +24,5 @@ def migrate_clustering(state: dict[str, Any]) -> None:
         anchors = Anchors(points, clusters, shares, priors, voters["n_ties"], least_cosine)
     else:
         anchors = Anchors.of(points, np.arange(len(points)), least_cosine)
+        anchors = replace(anchors, falloff=voters["sharpness"])
     state |= {"anchors_": asdict(anchors), "hierarchy_": None, "max_clusters_": None}

@@ -5,7 +5,14 @@ import pytest
 from dlms_dist import DLMS, ConstrainedClustering, DictionaryLearning, TraceRatio
 from dlms_dist.io.records import read_record
 from dlms_dist.progress import Tasks, listen
-from tests.fits import Job, after_iteration, assert_same_bits, interrupt
+from tests.fits import (
+    Job,
+    after_iteration,
+    assert_same_bits,
+    assert_same_clusters,
+    interrupt,
+    rounds_of,
+)
 from tests.scores import draw_pairs
 
 rng = np.random.default_rng(0)
@@ -35,13 +42,6 @@ def stop_after(number, fit):
         fit()
 
 
-def rounds_of(fit):
-    events = []
-    with listen(events.append):
-        fit()
-    return [e.name for e in events if isinstance(e, Tasks) and e.done == e.total]
-
-
 @pytest.mark.parametrize("name", MODELS)
 def test_a_fit_that_is_stopped_after_every_iteration_ends_with_the_same_bits(name, tmp_path):
     expected, model = make(name).fit(X, **PAIRS), make(name, checkpoint=tmp_path / "c")
@@ -60,22 +60,49 @@ def test_resuming_repeats_no_iteration(tmp_path):
     assert rounds_of(lambda: model.fit(X, **PAIRS)).count("reduce-gradient") == 2
 
 
-def test_a_clustering_resumes_to_the_same_labels(tmp_path):
-    expected = ConstrainedClustering(4, random_state=0).fit(X, **PAIRS)
-    model, saved = ConstrainedClustering(4, checkpoint=tmp_path / "c", random_state=0), []
+def cluster(count="auto", rows=X, **evidence):
+    model = ConstrainedClustering(
+        count, checkpoint=evidence.pop("checkpoint", None), random_state=0
+    )
+    return model.fit(rows, **PAIRS | evidence)
 
-    def stop_once_saved(event):
-        if (tmp_path / "c").exists() and not saved:
-            saved.append(event)
+
+@pytest.mark.parametrize("count", ["auto", 4])
+@pytest.mark.parametrize(
+    ("stop", "spared"),
+    [
+        ("copies-bursts", []),
+        ("reduce-gradient", ["copies-bursts"]),
+        ("hierarchy-link", ["copies-bursts", "reduce-gradient"]),
+        ("anchors-link", ["copies-bursts", "reduce-gradient", "metric-clusters"]),
+    ],
+)
+def test_a_clustering_resumes_from_each_stage_to_the_same_bits(stop, spared, count, tmp_path):
+    def stop_there(event):
+        if isinstance(event, Tasks) and event.name == stop:
             interrupt()
 
-    with pytest.raises(KeyboardInterrupt), listen(stop_once_saved):
-        model.fit(X, **PAIRS)
-    model.fit(X, **PAIRS)
-    np.testing.assert_array_equal(model.labels_, expected.labels_)
-    np.testing.assert_array_equal(model.confidence_, expected.confidence_)
-    with pytest.raises(ValueError, match="made with other"):
-        model.fit(X[::-1], **PAIRS)
+    with pytest.raises(KeyboardInterrupt), listen(stop_there):
+        cluster(count, checkpoint=tmp_path / "c")
+    models = []
+    whole = rounds_of(lambda: models.append(cluster(count)))
+    rest = rounds_of(lambda: models.append(cluster(count, checkpoint=tmp_path / "c")))
+    assert set(spared) <= set(whole) - set(rest)
+    assert_same_clusters(*models)
+
+
+def test_a_clusterings_checkpoint_serves_another_count_but_no_other_job(tmp_path):
+    cluster(checkpoint=tmp_path / "c")
+    assert_same_clusters(cluster(3, checkpoint=tmp_path / "c"), cluster(3))
+    for cause, other in (
+        ("data", {"rows": X[::-1]}),
+        ("pairs", {"must_link": PAIRS["must_link"][1:]}),
+        ("pairs", {"known_labels": LABELS}),
+    ):
+        with pytest.raises(ValueError, match=f"made with other {cause}"):
+            cluster(checkpoint=tmp_path / "c", **other)
+    with pytest.raises(ValueError, match="by ConstrainedClustering"):
+        make(checkpoint=tmp_path / "c").fit(X, **PAIRS)
 
 
 def test_a_fit_without_a_seed_resumes(tmp_path):

@@ -1,7 +1,9 @@
 """What an earlier release stored still opens. Never remake a sample: add one for a new version.
 
-Each archive holds models, a checkpoint and an ingested store, all of generated images, and
+``version-1`` holds models, a checkpoint and an ingested store, all of generated images, and
 ``expected.npz`` with those images and what each model made of them when it was saved.
+``clustering-version-1`` has the same for clusterings of 10,500 generated rows, and the checkpoints
+of two small ones: one with the defaults, and one with its own embedding, stopped at iterate 1.
 """
 
 import tarfile
@@ -13,6 +15,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dlms_dist
 from dlms_dist.io.catalogue import read_catalogue
+from dlms_dist.progress import Iteration, listen
+from tests.fits import assert_same_clusters, rounds_of
+from tests.scores import accuracy
+
+of_clusterings = pytest.mark.parametrize("stored", ["clustering-version-1"], indirect=True)
 
 
 @pytest.fixture(params=["version-1"])
@@ -39,6 +46,40 @@ def test_a_checkpoint_resumes(stored):
     model.fit(stored["X"], must_link=stored["must_link"], cannot_link=stored["cannot_link"])
     assert_array_equal(model.objective_[:2], dlms_dist.load("dlms.zarr").objective_)
     assert model.objective_[2] < model.objective_[1]
+
+
+@of_clusterings
+@pytest.mark.parametrize("name", ["large", "centres"])
+def test_clusterings_predict_and_assign_as_they_did(stored, name):
+    dlms_dist.load(f"{name}.zarr").save("again.zarr")
+    for model in map(dlms_dist.load, [f"{name}.zarr", "again.zarr"]):
+        assert_array_equal(model.predict(stored["new"]), stored[f"{name}_predicted"])
+        labels, confidence = model.assign(stored["new"])
+        assert_array_equal(labels, stored[f"{name}_assigned"])
+        assert_allclose(confidence, stored[f"{name}_confidence"], atol=0.01)
+        with pytest.raises(ValueError, match=r"version 1.*refit"):
+            model.recut(2)
+
+
+def cluster(stored, **settings):
+    model = dlms_dist.ConstrainedClustering(5, random_state=0, **settings)
+    return model.fit(stored["X"], must_link=stored["must_link"], cannot_link=stored["cannot_link"])
+
+
+@of_clusterings
+def test_a_clusterings_checkpoint_of_another_embedding_is_computed_again(stored):
+    for _ in range(2):
+        assert_same_clusters(cluster(stored, checkpoint="default.zarr"), cluster(stored))
+
+
+@of_clusterings
+def test_a_clusterings_checkpoint_of_the_same_embedding_is_resumed(stored):
+    settings = {"embedding": dlms_dist.DLMS(6, max_iter=3, tol=0), "checkpoint": "own.zarr"}
+    with listen((events := []).append):
+        rounds = rounds_of(lambda: cluster(stored, **settings))
+    assert rounds.count("reduce-gradient") == 2
+    assert Iteration("DLMS", 1, stored["objective"]) in events
+    assert accuracy(stored["labels"], cluster(stored, **settings).labels_) == 100
 
 
 def test_an_ingested_store_keeps_its_pixels_and_names(stored):

@@ -30,6 +30,7 @@ class Anchors:
     """Unit ``points``, each with ``shares`` in a few ``clusters``, which have these ``priors``.
 
     A row hears its ``n_ties`` nearest, and is a stranger if none is within ``least_cosine``.
+    For centres, a ``falloff`` fixes the nats by which a share falls with the cosine.
     """
 
     points: np.ndarray
@@ -38,6 +39,7 @@ class Anchors:
     priors: np.ndarray
     n_ties: int
     least_cosine: float
+    falloff: float | None = None
 
     @classmethod
     def of(cls, points: np.ndarray, clusters: np.ndarray, least_cosine: float) -> Anchors:
@@ -62,7 +64,11 @@ def _vote(rows: np.ndarray, anchors: Anchors) -> tuple[np.ndarray, ...]:
     """The anchor after the last that is heard sets the scale, so dense and sparse are alike."""
     found = nearest(rows, among=anchors.points, count=min(anchors.n_ties + 1, len(anchors.points)))
     gaps, count = found.cosines[:, :1] - found.cosines, max(1, found.numbers.shape[1] - 1)
-    weights = np.exp(-_DECAY * gaps[:, :count] / np.maximum(gaps[:, -1:], 1e-6))
+    if anchors.falloff is None:
+        falloff = _DECAY / np.maximum(gaps[:, -1:], 1e-6)
+    else:
+        falloff, count = anchors.falloff / _SHARPNESS, gaps.shape[1]
+    weights = np.exp(-falloff * gaps[:, :count])
     edges = np.arange(len(rows) + 1) * count, found.numbers[:, :count].ravel(), weights.ravel()
     votes = beliefs.Beliefs(anchors.clusters, anchors.shares)
     alone = beliefs.no_ends(len(rows)), beliefs.nothing(0)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dlms_dist.blocks import pieces
 from dlms_dist.blocks.matrix import Blocks
 from dlms_dist.blocks.plan import require_memory
 from dlms_dist.kernels import linkage, trees
@@ -20,8 +21,9 @@ from dlms_dist.solvers.clustering.graph import NEIGHBOURS, contracted, without_g
 #: The clusters in one task: about 80 MB with their edges.
 PART_NODES = 1 << 15
 
-#: Within parts, clusters grow to at most this many times the mean size before all are joined.
-_GROWTH = 16
+#: A pass in parts keeps only its highest merges, which leave one cluster in this many. Lower ones
+#: would join clusters whose better partners lie in another part.
+_SHRINK = 4
 #: A cluster's nearest means are sought among at most this many.
 _MOST_MEANS = 1 << 12
 
@@ -48,66 +50,55 @@ def agglomerate(
     """
     leaves = np.arange(labels.max() + 1, dtype=np.int32)
     n_leaves, ceilings, found = len(leaves), np.full(len(leaves), np.inf, np.float32), []
-    n_parts = -(-len(leaves) // PART_NODES)
+    groups = np.zeros(n_leaves, np.int32) if groups is None else groups
+    n_parts, room = -(-n_leaves // PART_NODES), graph.runner.task_memory
     while True:
-        within = rule
-        if n_parts > 1:
-            least = max(rule.least, 0.0) if rule.evidence else rule.least
-            within = rule._replace(least=least, largest=_GROWTH * len(labels) / len(leaves))
         parts = contracted(f"{name}-contract", graph, labels, n_parts)
-        kinds = None if groups is None else groups[leaves]
-        options = {"rule": within, "ceilings": ceilings, "room": graph.runner.task_memory}
-        merged = parts.map(_merge, parts.starts, groups=kinds, **options)
-        merges, roots, ceilings = merged.gather(f"{name}-link")
+        options = {"rule": rule, "ceilings": ceilings, "groups": groups[leaves], "room": room}
+        merges = parts.map(_merge, parts.starts, **options).gather(f"{name}-link")
+        if n_parts > 1:
+            merges = _highest(merges, len(leaves) - max(PART_NODES, len(leaves) // _SHRINK))
         found.append(merges._replace(leaves=leaves[merges.leaves]))
         if n_parts == 1:
-            break
-        stays = roots == np.arange(len(roots))
-        leaves, ceilings, labels = leaves[stays], ceilings[stays], without_gaps(roots)[labels]
-        n_parts = -(-len(leaves) // PART_NODES) if stays.mean() < 0.9 else 1
-    merges = Merges(*map(np.concatenate, zip(*found, strict=True)))
-    order = np.argsort(-merges.heights, kind="stable")
-    return Tree(Merges(*(column[order] for column in merges)), n_leaves)
+            return Tree(_highest(pieces.join(found), n_leaves), n_leaves)
+        names = trees.cut(merges.leaves, len(leaves))
+        firsts = np.unique(names, return_index=True)[1]
+        ceilings = ceilings[firsts]
+        np.minimum.at(ceilings, names[merges.leaves[:, 0]], merges.heights)
+        # Once the parts have little left to merge, only the whole graph can go on.
+        n_parts = -(-len(firsts) // PART_NODES) if len(firsts) < 0.9 * len(leaves) else 1
+        leaves, labels = leaves[firsts], names[labels]
+
+
+def _highest(merges: Merges, count: int) -> Merges:
+    order = np.argsort(-merges.heights, kind="stable")[:count]
+    return Merges(*(column[order] for column in merges))
 
 
 def _merge(
-    graph: Graph,
-    start: int,
-    *,
-    rule: Rule,
-    ceilings: np.ndarray,
-    room: int,
-    groups: np.ndarray | None,
-) -> tuple[Merges, np.ndarray, np.ndarray]:
+    graph: Graph, start: int, *, rule: Rule, ceilings: np.ndarray, groups: np.ndarray, room: int
+) -> Merges:
     size = len(graph.sums)
     needed = 3 * sum(part.nbytes for part in graph)
     require_memory(needed, room, f"merging {size:,} clusters", "give each thread more memory")
-    outside = np.zeros(size, np.float32)
+    outside, to_the_end = np.zeros(size, np.float32), rule.evidence and rule.least == -np.inf
     if size < len(ceilings):
-        others = graph.others - start
+        others, to_the_end = graph.others - start, False
         beyond = (others < 0) | (others >= size)
         np.maximum.at(outside, graph.owners[beyond], graph.values[beyond, WEIGHT])
         graph = _keep(graph._replace(others=others), ~beyond)
-    ceilings, whole = ceilings[start : start + size], rule.evidence and rule.least == -np.inf
-    groups = np.zeros(size, np.int32) if groups is None else groups[start : start + size]
-    leaves = roots = np.arange(size, dtype=np.int32)
-    found = []
+    ceilings, groups = ceilings[start : start + size], groups[start : start + size]
+    leaves, found = np.arange(start, start + size, dtype=np.int32), []
     while True:
-        linked = _link_means(graph, groups[leaves]) if whole else graph
+        linked = _link_means(graph, groups) if to_the_end else graph
         if groups.any():
-            linked = _keep(linked, groups[leaves][linked.owners] == groups[leaves][linked.others])
-        merges, tops, heights = linkage.agglomerate(linked, rule, ceilings, outside)
-        found.append(merges._replace(leaves=leaves[merges.leaves] + start))
+            linked = _keep(linked, groups[linked.owners] == groups[linked.others])
+        merges, tops, ceilings = linkage.agglomerate(linked, rule, ceilings, outside)
+        found.append(merges._replace(leaves=leaves[merges.leaves]))
         stays, names = tops == np.arange(len(tops)), without_gaps(tops)
-        roots, leaves, ceilings, outside = (
-            names[roots],
-            leaves[stays],
-            heights[stays],
-            outside[stays],
-        )
-        if not whole or stays.all():
-            merges = Merges(*map(np.concatenate, zip(*found, strict=True)))
-            return merges, leaves[roots] + start, ceilings[roots]
+        if not to_the_end or stays.all():
+            return pieces.join(found)
+        leaves, groups, ceilings, outside = (x[stays] for x in (leaves, groups, ceilings, outside))
         graph = contract(graph, names, names[stays], names)[0]
 
 

@@ -73,7 +73,9 @@ def test_parts_make_one_tree_with_the_classes_in_it(part_nodes, order, monkeypat
         labels = tree.cut(n_merges)[ranks]
         assert labels.max() + 1 == N - n_merges
         inside = weights[labels[:, None] == labels].sum() / 2
-        assert tree.merges.weights[:n_merges].sum() == pytest.approx(inside, rel=1e-3)
+        # A row whose merge a pass drops has its edges counted again when it does merge.
+        excess = tree.merges.weights[:n_merges].sum() / inside - 1
+        assert -1e-4 < excess < (1e-4 if part_nodes == N else 0.03)
 
 
 @pytest.mark.parametrize("part_nodes", [N, 100])
