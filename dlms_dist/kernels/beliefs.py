@@ -13,6 +13,10 @@ SHARPNESS = 1.25
 #: The vote for a cluster that no neighbour is in, which a must-link can still overcome.
 FLOOR = 0.002
 
+#: The votes for this many rows are fetched together, so that their cache misses overlap.
+_RUN = 64
+_TINY = np.float32(1e-30)
+
 
 class Beliefs(NamedTuple):
     """Each row's candidate clusters, likeliest first and then -1, and its share in each."""
@@ -74,7 +78,8 @@ def sweep(
     graph = frozen(pointers, np.int64), frozen(others, np.int32), frozen(weights, np.float32)
     given = *current, priors.astype(np.float32, copy=False), ends.pointers, ends.same, *heard
     constants = np.float32(noise), np.float32(sharpness or SHARPNESS), np.float32(FLOOR)
-    _sweep(*graph, *map(frozen, given), *constants, *beliefs)
+    room = np.diff(pointers[:-1:_RUN], append=pointers[-1]).max(initial=0) * current.shares.shape[1]
+    _sweep(*graph, *map(frozen, given), *constants, int(room), *beliefs)
     return beliefs
 
 
@@ -115,7 +120,7 @@ def _without(
     out: np.ndarray,
 ) -> None:
     for end in range(len(out)):
-        total = np.float32(1e-30)
+        total = _TINY
         for slot in range(out.shape[1]):
             chance = _chance(
                 heard_clusters, heard_shares, end, clusters[end, slot], same[end], noise
@@ -141,55 +146,60 @@ def _sweep(
     noise: float,
     sharpness: float,
     floor: float,
+    room: int,
     new_clusters: np.ndarray,
     new_shares: np.ndarray,
 ) -> None:
-    slots = np.full(len(priors), -1, np.int32)
-    named, votes = np.empty(len(priors), np.int32), np.empty(len(priors), np.float32)
+    # A cluster's vote is tallied one place on, and place 0 takes those that count for nothing.
+    # Which cluster comes next cannot be predicted, so the loops over votes have no branches.
+    tally, width, u = np.zeros(len(priors) + 1, np.float32), clusters.shape[1], np.uint64
+    named, votes = np.empty(len(tally), np.uint32), np.empty(len(tally), np.float32)
+    places, amounts = np.empty(room, np.uint32), np.empty(room, np.float32)
+    best, tally[0] = np.empty(CANDIDATES, np.int64), 1
     for i in range(len(new_clusters)):
-        size, total = 0, np.float32(0)
-        for edge in range(pointers[i], pointers[i + 1]):
-            j = others[edge]
+        if i % _RUN == 0:
+            base, at = pointers[i], u(0)
+            for edge in range(u(base), u(pointers[min(i + _RUN, len(new_clusters))])):
+                j = u(others[edge])
+                for slot in range(width):
+                    places[at] = (clusters[j, slot] + 1) * (shares[j, slot] >= floor)
+                    amounts[at] = weights[edge] * shares[j, slot]
+                    at += u(1)
+        size, total = u(0), _TINY
+        for edge in range(u(pointers[i]), u(pointers[i + 1])):
             total += weights[edge]
-            for slot in range(clusters.shape[1]):
-                cluster = clusters[j, slot]
-                if shares[j, slot] < floor:
-                    break
-                if slots[cluster] < 0:
-                    slots[cluster], named[size], votes[size] = size, cluster, 0
-                    size += 1
-                votes[slots[cluster]] += weights[edge] * shares[j, slot]
-        if total == 0:
-            total = np.float32(1)
+        for at in range(u((pointers[i] - base) * width), u((pointers[i + 1] - base) * width)):
+            named[size], before = places[at], tally[places[at]]
+            tally[places[at]] = max(before + amounts[at], _TINY)
+            size += u(before == 0)
         for end in range(ends[i], ends[i + 1]):
             for slot in range(heard_clusters.shape[1] if same[end] else 0):
-                cluster = heard_clusters[end, slot]
-                if cluster >= 0 and slots[cluster] < 0:
-                    slots[cluster], named[size], votes[size] = size, cluster, 0
-                    size += 1
+                place = heard_clusters[end, slot] + 1
+                if tally[place] == 0:
+                    named[size], tally[place] = place, _TINY
+                    size += u(1)
         for at in range(size):
-            slots[named[at]] = -1
-            if size > 1:
-                votes[at] = (votes[at] / total + floor) ** sharpness * priors[named[at]]
-            else:
-                votes[at] = 1
+            place = named[at]
+            votes[at] = (tally[place] / total + floor) ** sharpness * priors[u(place - 1)]
+            tally[place] = 0
         for end in range(ends[i], ends[i + 1]):
             total = np.float32(0)
             for at in range(size):
-                votes[at] *= _chance(heard_clusters, heard_shares, end, named[at], same[end], noise)
+                cluster = np.int32(named[at] - 1)
+                votes[at] *= _chance(heard_clusters, heard_shares, end, cluster, same[end], noise)
                 total += votes[at]
             for at in range(size):
                 votes[at] /= total
-        total = np.float32(0)
-        for slot in range(min(size, new_clusters.shape[1])):
-            best = 0
-            for at in range(size):
-                if votes[at] > votes[best] or (
-                    votes[at] == votes[best] and named[at] < named[best]
-                ):
-                    best = at
-            new_clusters[i, slot], new_shares[i, slot] = named[best], votes[best]
-            total += votes[best]
-            votes[best] = -1
-        for slot in range(min(size, new_clusters.shape[1])):
+        # A vote's bits rise with it, and the low half of its key gives a tie to the first cluster.
+        best[:] = -1
+        for at in range(size):
+            key = np.int64(np.float32(votes[at]).view(np.int32)) << 32 | 0xFFFFFFFF - named[at]
+            for slot in range(CANDIDATES):
+                best[slot], key = max(best[slot], key), min(best[slot], key)
+        total = _TINY
+        for slot in range(min(np.int64(size), CANDIDATES)):
+            new_clusters[i, slot] = 0xFFFFFFFE - (best[slot] & 0xFFFFFFFF)
+            new_shares[i, slot] = np.int32(best[slot] >> 32).view(np.float32)
+            total += new_shares[i, slot]
+        for slot in range(CANDIDATES):
             new_shares[i, slot] /= total
