@@ -60,7 +60,10 @@ class SourceRows(Stream):
         return flat
 
     def _fault(self, what: str, row: int, column: int) -> ValueError:
-        return ValueError(f"X contains {what} in row {self.origin + row}, column {column}")
+        where = (
+            self.source.where(row) if hasattr(self.source, "parts") else f"row {self.origin + row}"
+        )
+        return ValueError(f"X contains {what} in {where}, column {column}")
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from dlms_dist.blocks.plan import PIECE_BYTES, Plan, plan_blocks, require_memory
 from dlms_dist.blocks.runners import Runner, Threads, active_runner, literal
 from dlms_dist.io.locations import absolute, is_url
 lazy from dlms_dist.io.arrays import ZarrSource, by_address, open_store
+lazy from dlms_dist.io.containers.shards import Shards
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,13 @@ def _wrap(function: Callable[[Any], Any], blocks: Blocks) -> Blocks:
 
 def is_stored(X: Any) -> bool:
     """Whether ``X`` is an address, a Zarr array or a Dask array, and not rows in memory."""
-    kinds = (("zarr", "Array"), ("dask.array", "Array"), ("dlms_dist.io.arrays", "ZarrSource"))
+    kinds = (
+        ("zarr", "Array"),
+        ("dask.array", "Array"),
+        ("dlms_dist.io.arrays", "ZarrSource"),
+        ("dlms_dist.io.containers.shards", "Shards"),
+        ("dlms_dist.blocks.frames", "FrameRows"),
+    )
     return isinstance(X, str | os.PathLike | Data) or any(
         isinstance(X, getattr(sys.modules[module], name))
         for module, name in kinds
@@ -142,6 +149,8 @@ def as_data(X: Any, *, runner: Runner | None = None, plan: Plan | None = None) -
     sizes = (n_rows, width, source.dtype.itemsize)
     limits = {"task_memory": runner.task_memory, "threads": runner.threads}
 
+    if hasattr(source, "dask_array"):
+        source, plan = source.dask_array, plan or plan_blocks(*sizes, **limits)
     if hasattr(source, "__dask_graph__"):
         plan = plan or plan_blocks(
             *sizes,
@@ -167,12 +176,12 @@ def as_data(X: Any, *, runner: Runner | None = None, plan: Plan | None = None) -
     address, graph = shell.share(source)
     parts = [Task(None, SourceRows, address, *span, plan.step) for span in pairwise(plan.edges)]
     blocks = Blocks(tuple(parts), plan.edges, runner, graph)
-    costly = hasattr(source, "chunks")
+    costly = getattr(source, "costly", hasattr(source, "chunks"))
     return Data(blocks, source.shape[1:], source.dtype, plan, lazy, costly, source)
 
 
 def _open(X: Any) -> Any:
-    if hasattr(X, "__dask_graph__"):
+    if hasattr(X, "__dask_graph__") or hasattr(X, "dask_array") or isinstance(X, Shards):
         return X
     if isinstance(X, str | os.PathLike) and os.fspath(X).lower().endswith(".npy"):
         if is_url(path := absolute(X)):

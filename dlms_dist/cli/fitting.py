@@ -9,7 +9,7 @@ from typing import Any
 import dlms_dist
 from dlms_dist.blocks.sources import Data
 from dlms_dist.cli.inputs import inputs_of, load_model, source_of, tables_of
-from dlms_dist.cli.running import running, say
+from dlms_dist.cli.running import data_options, running, say
 from dlms_dist.io.locations import absolute
 from dlms_dist.workflows import outputs
 from dlms_dist.workflows.collection import (
@@ -104,7 +104,7 @@ def encode(args: Namespace) -> None:
     started, out = time.monotonic(), absolute(args.out)
     with outputs.claim_codes(out, inputs_of(args), args.overwrite) as output:
         model = load_model(args.model)
-        source = find_source_for(model, args.data, args.absent, args.exclude)
+        source = find_source_for(model, args.data, options=data_options(args))
         apply = model.transform if args.projection else getattr(model, "encode", model.transform)
         with running(args, source.n_bytes), scratch_store(source, output) as store:
             collection = source.open(store, overwrite=False)

@@ -3,14 +3,14 @@
 import os
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import replace
 from typing import Any
 
 import dlms_dist
 from dlms_dist.cli.running import asked_preprocessing
+from dlms_dist.cli.running import data_options as data_options
 from dlms_dist.io.catalogue import Preprocessing
 from dlms_dist.io.locations import absolute, redact
-from dlms_dist.io.options import DataOptions
 from dlms_dist.io.records import has_record
 from dlms_dist.io.writing import recover, require_apart
 from dlms_dist.workflows.collection import Source, find_source, is_image_folder
@@ -25,6 +25,7 @@ def inputs_of(args: Namespace, *more: str) -> list[str]:
     paths = [*more, *given.get("pairs", ()), *map(given.get, ("data", "labels", "features"))]
     if model := given.get("source") or given.get("model"):
         paths += _parts(absolute(model))
+    paths += data_options(args).paths
     inputs = [path for path in paths if path]
     if checkpoint := given.get("checkpoint"):
         require_apart([absolute(checkpoint)], inputs)
@@ -44,17 +45,13 @@ def result_of(path: str) -> str | None:
     return folder if is_result(folder) else None
 
 
-def data_options(args: Namespace) -> DataOptions:
-    """What the command's options say about its data."""
-    return DataOptions.of(**{f.name: getattr(args, f.name, None) for f in fields(DataOptions)})
-
-
 def source_of(args: Namespace, data: str, job: Job | None = None) -> Source:
     """``data``, to be ingested as the options say or, if they say nothing, as for ``job``."""
     asked = asked_preprocessing(args)
     given = asked != Preprocessing()
     recipe = job.preprocessing if job and not given else asked
-    source = find_source(data, recipe, args.absent, exclusions(args, data, job))
+    options = replace(data_options(args), exclude=tuple(exclusions(args, data, job)))
+    source = find_source(data, recipe, options=options)
     stored = source.catalogue and source.catalogue.preprocessing
     agrees = stored and all(
         value in (None, getattr(stored, name)) for name, value in vars(asked).items()

@@ -10,7 +10,8 @@ lazy import ast
 from dlms_dist import __version__
 from dlms_dist.cli import ops
 
-_DATA = "a folder of images, a Zarr store or URL, or a .npy file"
+_IMAGES = "images in a folder, an S3 prefix, a zip, tar shards, Parquet or a manifest"
+_DATA = f"{_IMAGES}; or rows in Parquet, .npy, .npz or Zarr"
 _MODEL = "a saved model, or a folder of results"
 
 
@@ -43,6 +44,7 @@ def _cluster(commands: Any) -> None:
     _folders(parser)
     _fitting(parser)
     _images(parser)
+    _columns(parser)
     _running(parser)
 
 
@@ -76,6 +78,7 @@ def _suggest(commands: Any) -> None:
     )
     _seed(parser)
     _images(parser)
+    _columns(parser)
     _running(parser)
 
 
@@ -86,6 +89,7 @@ def _assign(commands: Any) -> None:
     _out(parser, "DIR", "folder for clusters.csv, or a .csv file (default: standard output)")
     _folders(parser)
     _exclude(parser)
+    _columns(parser)
     _running(parser)
 
 
@@ -103,13 +107,12 @@ def _similar(commands: Any) -> None:
 
 
 def _ingest(commands: Any) -> None:
-    parser = _command(
-        commands, "ingesting", "ingest", "decode a folder of images into a Zarr store"
-    )
-    parser.add_argument("folder", metavar="FOLDER")
+    parser = _command(commands, "ingesting", "ingest", "decode images into a Zarr store")
+    parser.add_argument("folder", metavar="IMAGES", help=_IMAGES)
     parser.add_argument("store", metavar="STORE", help="a path or URL")
     _overwrite(parser)
     _images(parser)
+    _columns(parser, has_rows=False)
     _running(parser, reads_stores=False)
 
 
@@ -142,6 +145,7 @@ def _fit(commands: Any) -> None:
     _out(parser, "MODEL", "path or URL (default: %(default)s)", default="model.zarr")
     _fitting(parser)
     _images(parser)
+    _columns(parser)
     _running(parser)
 
 
@@ -154,6 +158,7 @@ def _encode(commands: Any) -> None:
     )
     _out(parser, "STORE", "path or URL (default: %(default)s)", default="codes.zarr")
     _exclude(parser)
+    _columns(parser)
     _running(parser)
 
 
@@ -242,6 +247,20 @@ def _images(parser: ArgumentParser) -> None:
         help="use a pretrained network's features, such as facebook/dinov2-small, not pixels",
     )
     _exclude(group)
+
+
+def _columns(parser: ArgumentParser, has_rows: bool = True) -> None:
+    add = parser.add_argument_group(
+        "for a table or an array (default: from its columns)"
+    ).add_argument
+    add("--id-column", metavar="NAME", help="what names the items, or 'none' for row numbers")
+    add("--image-column", metavar="NAME", help="encoded images, or their paths")
+    add("--images", metavar="FOLDER", help="the pictures that the ids or paths name; or an archive")
+    if has_rows:
+        text = "the column of vectors, or numeric columns such as 'f*'"
+        add("--vectors", metavar="NAME", nargs="+", action="extend", help=text)
+        add("--text-column", metavar="NAME", help="text to show for each item")
+        add("--ids", metavar="FILE", help="the id of each row of a plain array, a line each")
 
 
 def _exclude(parser: Any) -> None:

@@ -6,6 +6,7 @@ import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import fields
 from typing import Any
 
 from rich.console import Console
@@ -15,6 +16,7 @@ from dlms_dist.deployment.clients import session
 from dlms_dist.io.catalogue import Preprocessing
 from dlms_dist.io.items import printable
 from dlms_dist.io.locations import redact
+from dlms_dist.io.options import DataOptions
 from dlms_dist.progress import Event, Tasks, listen
 
 #: Between lines of progress in a log, where there is no terminal to redraw.
@@ -29,6 +31,11 @@ def say(text: str, *, aside: bool = False) -> None:
 def asked_preprocessing(args: Namespace) -> Preprocessing:
     """What the options for a folder of images ask for."""
     return Preprocessing.of(args.size, args.colour, args.features)
+
+
+def data_options(args: Namespace) -> DataOptions:
+    """What the command's options say about its data."""
+    return DataOptions.of(**{f.name: getattr(args, f.name, None) for f in fields(DataOptions)})
 
 
 @contextmanager

@@ -1,13 +1,12 @@
 """What a data frame holds beside its features: an index, and columns that name its rows."""
 
-import re
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-#: id, image_id, imageId and the like, and what pandas calls an index that became a column.
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?u?id|index|idx|row|level_0|unnamed: \d+)|.*[a-z]I[dD]")
+from dlms_dist.io.columns.roles import ID_NAME
+
 #: With fewer rows, a feature may count them off by chance.
 _LEAST_ROWS = 20
 
@@ -25,7 +24,7 @@ def refuse_ids(rows: np.ndarray, names: Iterable[object]) -> None:
     whole = (head == np.round(head)).all(axis=0)
     distinct = np.count_nonzero(np.diff(np.sort(head, axis=0), axis=0), axis=0) == _LEAST_ROWS - 1
     for place, name in enumerate(names):
-        is_named = _ID_NAME.fullmatch(str(name))
+        is_named = ID_NAME.fullmatch(str(name))
         if whole[place] and (is_named or distinct[place]):
             column = rows[:, place].astype(float)
             if (column == np.round(column)).all() and (is_named or _counts_rows(column)):

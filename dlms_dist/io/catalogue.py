@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dlms_dist.io.containers.originals import Originals
 from dlms_dist.io.records import has_record, read_record, write_record
 lazy from dlms_dist.io.images.samples import KINDS
 
@@ -123,6 +124,9 @@ class Catalogue:
     ``skipped`` gives the reason for each file that has no row. A row's key changes whenever its
     file does, its digest only with the file's content, and ``fingerprint`` whenever any file does.
     ``asked`` is what ``preprocessing`` was settled from. A store of codes has none of these.
+
+    ``folder`` may be an archive or a table, in which the ``originals`` say where each image is.
+    Where the items are ids and not paths, ``id_type`` is their NumPy type.
     """
 
     folder: str
@@ -133,6 +137,8 @@ class Catalogue:
     keys: np.ndarray | None = None
     fingerprint: str = ""
     digests: np.ndarray | None = None
+    originals: Originals | None = None
+    id_type: str | None = None
 
     def __repr__(self) -> str:
         return (
@@ -161,7 +167,13 @@ def write_catalogue(store: str, catalogue: Catalogue, name: str = "index") -> No
         "keys": catalogue.keys,
         "digests": catalogue.digests,
         "fingerprint": catalogue.fingerprint,
+        "id_type": catalogue.id_type,
     }
+    if (originals := catalogue.originals) is None:
+        content["originals"] = None
+    elif originals.folder_of(catalogue.items) != catalogue.folder:
+        content["originals"] = vars(originals) | {"paths": pack([originals.root, *originals.paths])}
+        del content["originals"]["root"]
     content |= {key: recipe and asdict(recipe) for key, recipe in recipes.items()}
     write_record(f"{store}/{name}", _KIND, content)
 
@@ -171,15 +183,22 @@ def read_catalogue(store: str, name: str = "index") -> Catalogue | None:
     if not has_record(f"{store}/{name}"):
         return None
     content = read_record(f"{store}/{name}", _KIND)
+    folder, items = unpack(content["folder"])[0], unpack(content["items"])
+    originals = None if "originals" in content else Originals(folder, items)
+    if saved := content.get("originals"):
+        root, *paths = unpack(saved["paths"])
+        originals = Originals(**saved | {"root": root, "paths": paths})
     return Catalogue(
-        folder=unpack(content["folder"])[0],
-        items=unpack(content["items"]),
+        folder=folder,
+        items=items,
         skipped=dict(zip(unpack(content["skipped"]), unpack(content["reasons"]), strict=True)),
         preprocessing=content["preprocessing"] and Preprocessing.of(**content["preprocessing"]),
         asked=content["asked"] and Preprocessing.of(**content["asked"]),
         keys=content["keys"],
         fingerprint=content["fingerprint"],
         digests=content.get("digests"),
+        originals=originals,
+        id_type=content.get("id_type"),
     )
 
 

@@ -7,12 +7,15 @@ import os
 import re
 import unicodedata
 from collections import deque
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
-from dlms_dist.io.locations import Location, absolute, is_url, redact
+from dlms_dist.io.containers.originals import Originals
+from dlms_dist.io.containers.stored import natural_order, stamp, version_of
+from dlms_dist.io.locations import Location, absolute, explained, filesystem, is_url, redact
 
 logger = logging.getLogger("dlms_dist")
 
@@ -48,14 +51,17 @@ _LITTER = {
 _LITTER_STARTS = (".", "~$", "@gmt-")
 #: These change from one round to the next, and must not make the images look changed.
 _DOCUMENTS = (".csv", ".tsv", ".xlsx", ".txt", ".md", ".html", ".json", ".ipynb", ".py", ".log")
+#: Content decides what is decoded. Names only tell a folder of images from one of shards.
+_IMAGES = re.compile(r"(?is).*\.(jpe?g|jfif|png|hei[cf]|avif|tiff?|webp|gif|bmp|p[bgpn]m)")
+NOT_AN_IMAGE = "not an image"
 
 
 @dataclass(frozen=True)
 class Listing:
-    """The files under ``folder`` that may be images, sorted by their relative ``names``.
+    """What may be images in ``folder``, which may also be an archive or a table, by ``names``.
 
-    A file's stamp changes with its name, size, time or permissions. ``exclude`` has the patterns
-    that were left out.
+    An image's stamp changes with its name, size, time or permissions. Where the names are ids and
+    not paths, ``id_type`` is their NumPy type. ``exclude`` has the patterns that were left out.
     """
 
     folder: str
@@ -63,11 +69,45 @@ class Listing:
     stamps: np.ndarray
     n_bytes: int
     skipped: dict[str, str]
+    originals: Originals
+    id_type: str | None = None
     exclude: tuple[str, ...] = ()
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(os.fsencode(self.folder) + self.stamps.tobytes()).hexdigest()
+        digest = hashlib.sha256(os.fsencode(self.folder) + self.stamps.tobytes())
+        if (originals := self.originals).folder_of(self.names) != self.folder:
+            digest.update(ascii((originals.root, originals.paths, originals.column)).encode())
+            digest.update(b"" if originals.places is None else originals.places.tobytes())
+            digest.update(ascii(self.id_type).encode())
+        return digest.hexdigest()
+
+    def only(self, places: np.ndarray) -> Listing:
+        """Some of the images, by their positions."""
+        return replace(
+            self,
+            names=[self.names[place] for place in places],
+            stamps=self.stamps[places],
+            n_bytes=self.n_bytes * len(places) // len(self.names),
+            originals=self.originals[np.asarray(places)],
+        )
+
+
+def is_image(name: str) -> bool:
+    """Whether a file is named as an image is."""
+    return bool(_IMAGES.fullmatch(name))
+
+
+def is_document(name: str) -> bool:
+    """Whether a file is named as a table, a text or a script is."""
+    return name.lower().endswith(_DOCUMENTS)
+
+
+def shards_in(listing: Listing, suffixes: tuple[str, ...]) -> list[str]:
+    """The files that end so, in the order of their numbers. Spark's _temporary has none."""
+    names = (name for name in listing.names if name.lower().endswith(suffixes))
+    kept = (name for name in names if not re.search(r"(^|/)_", name))
+    return [f"{listing.folder}/{name}" for name in sorted(kept, key=natural_order)]
 
 
 def is_store(folder: str) -> bool:
@@ -81,7 +121,7 @@ def is_litter(name: str) -> bool:
     return name.lower().startswith(_LITTER_STARTS) or name.lower() in _LITTER
 
 
-class _Exclusions:
+class Exclusions:
     """Shell patterns, each for a name at any depth or for a path from the top of the folder."""
 
     def __init__(self, patterns: str | Iterable[str]) -> None:
@@ -104,13 +144,68 @@ class _Exclusions:
         self.used.update(fits)
         return bool(fits)
 
+    def warn_of_unused(self, where: str) -> None:
+        """A pattern that left nothing out is probably misspelt."""
+        for pattern in sorted(set(self.patterns) - self.used):
+            logger.warning("No name or relative path in %s fits the excluded %r", where, pattern)
 
-def list_folder(location: Location, exclude: str | Iterable[str] = ()) -> Listing:
-    """Walk a folder and its links, without hidden files, systems' litter, or ``exclude``."""
-    excluded = _Exclusions(exclude)
+
+def sift(paths: Sequence[str], excluded: Exclusions) -> list[int]:
+    """The positions of those of an archive's or a bucket's paths that a walk would come to."""
+    parts = [path.rpartition("/") for path in paths]
+    stores = {folder for folder, _, name in parts if name in _NOT_IMAGES}
+
+    def is_kept(path: str) -> bool:
+        folder, _, name = path.rpartition("/")
+        if folder and not is_entered(folder):
+            return False
+        return path not in excluded and (name in (".", "..") or not is_litter(name))
+
+    @cache
+    def is_entered(folder: str) -> bool:
+        return folder not in stores and is_kept(folder)
+
+    return [place for place, path in enumerate(paths) if is_kept(path)]
+
+
+def list_folder(location: Location, exclude: str | Iterable[str] | Exclusions = ()) -> Listing:
+    """A folder or a prefix in object storage, without hidden files, litter or ``exclude``."""
+    excluded = exclude if isinstance(exclude, Exclusions) else Exclusions(exclude)
     folder = absolute(location)
-    if is_url(folder):
-        raise ValueError(f"images must be in a folder on a file system, not at {redact(folder)}")
+    files, n_bytes, skipped = (_list_objects if is_url(folder) else _walk)(folder, excluded)
+    if excluded is not exclude:
+        excluded.warn_of_unused(redact(folder))
+    files.sort()
+    names, stamps = [name for name, _ in files], np.array([mark for _, mark in files], np.int64)
+    originals = Originals(folder, names)
+    return Listing(folder, names, stamps, n_bytes, skipped, originals, exclude=excluded.patterns)
+
+
+type _Found = tuple[list[tuple[str, int]], int, dict[str, str]]
+
+
+def _list_objects(url: str, excluded: Exclusions) -> _Found:
+    storage, root = filesystem(url, use_listings_cache=False)
+    with explained(f"cannot list {url}"):
+        objects = storage.find(root, detail=True)
+    # The console's marker for a folder ends in a slash.
+    inside = {
+        path.removeprefix(f"{root}/"): details
+        for path, details in objects.items()
+        if path.startswith(f"{root}/") and not path.endswith("/")
+    }
+    if not inside:
+        raise FileNotFoundError(f"no Zarr store or other files at {redact(url)}")
+    paths = list(inside)
+    kept = [paths[place] for place in sift(paths, excluded)]
+    names = [name for name in kept if not is_document(name)]
+    files = [(name, stamp(name, inside[name]["size"], version_of(inside[name]))) for name in names]
+    skipped = dict.fromkeys(filter(is_document, kept), NOT_AN_IMAGE)
+    return files, sum(inside[name]["size"] for name in names), skipped
+
+
+def _walk(folder: str, excluded: Exclusions) -> _Found:
+    """Links are followed."""
     if not os.path.isdir(folder):
         raise FileNotFoundError(f"no folder at {folder}")
     files: list[tuple[str, int]] = []
@@ -140,15 +235,10 @@ def list_folder(location: Location, exclude: str | Iterable[str] = ()) -> Listin
                 continue
             if entry.is_dir():
                 waiting.append(name + "/")
-            elif not entry.is_file() or name.lower().endswith(_DOCUMENTS):
-                skipped[name] = "not an image"
+            elif not entry.is_file() or is_document(name):
+                skipped[name] = NOT_AN_IMAGE
             else:
-                facts = (name, status.st_size, status.st_mtime_ns, status.st_mode)
-                stamp = hashlib.blake2b(ascii(facts).encode(), digest_size=7).digest()
-                files.append((name, int.from_bytes(stamp)))
+                mark = stamp(name, status.st_size, status.st_mtime_ns, status.st_mode)
+                files.append((name, mark))
                 n_bytes += status.st_size
-    for pattern in sorted(set(excluded.patterns) - excluded.used):
-        logger.warning("No name or relative path in %s fits the excluded %r", folder, pattern)
-    files.sort()
-    stamps = np.array([stamp for _, stamp in files], np.int64)
-    return Listing(folder, [name for name, _ in files], stamps, n_bytes, skipped, excluded.patterns)
+    return files, n_bytes, skipped

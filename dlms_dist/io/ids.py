@@ -72,6 +72,11 @@ def id_names(ids: np.ndarray) -> list[str]:
     return ids.tolist() if ids.dtype == object else list(map(str, ids.tolist()))
 
 
+def typed(names: Sequence[str], dtype: str) -> np.ndarray:
+    """The ids that ``id_names`` was given, if they had this type."""
+    return np.array(names if np.dtype(dtype) == object else list(map(int, names)), dtype)
+
+
 def pack_ids(ids: np.ndarray) -> np.ndarray:
     """For a record, which holds only numbers. Texts have a second axis, to tell them apart."""
     return pack(ids.tolist())[:, None] if ids.dtype == object else ids

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from dlms_dist.io.ids import as_ids, pack_ids, unpack_ids
@@ -88,10 +88,6 @@ class DataOptions:
             for name, value in vars(self).items()
             if hasattr(value, "dtype") or value != defaults[name]
         }
-
-    def over(self, other: DataOptions) -> DataOptions:
-        """These options, with those of ``other`` where they say nothing."""
-        return replace(other, **self.given)
 
     def allow(self, *names: str, subject: str) -> None:
         """Refuse any option but these, which ``subject`` would ignore."""

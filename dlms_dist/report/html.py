@@ -48,6 +48,15 @@ def picture_urls(collection: Collection, rows: Iterable[int], side: int) -> dict
     return urls
 
 
+def short_texts(collection: Collection, rows: list[int], most: int) -> dict[int, str]:
+    """The text of each of ``rows``, cut to ``most`` letters, or nothing if the items have none."""
+    texts = collection.texts(rows) or ()
+    return {
+        row: text if len(text) <= most else f"{text[: most - 1]}…"
+        for row, text in zip(rows, texts, strict=False)
+    }
+
+
 @cache
 def _templates() -> jinja2.Environment:
     return jinja2.Environment(

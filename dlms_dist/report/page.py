@@ -1,6 +1,5 @@
 """``report.html``: one offline file, of bounded size, that shows a clustering."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from dlms_dist import __version__
 from dlms_dist.io.locations import Location, redact
 from dlms_dist.report import charts, learned
-from dlms_dist.report.html import data_url, picture_urls, write_page
+from dlms_dist.report.html import data_url, picture_urls, short_texts, write_page
 from dlms_dist.report.survey import Survey
 from dlms_dist.workflows.result import Clustering, Collection
 
@@ -22,6 +21,7 @@ _PIXELS = 9_000_000
 ORIGINAL_BYTES = 20_000_000
 _MOST_NOTES = 50
 _LONGEST_NAME = 160
+_LONGEST_TEXT = 200
 _MAP_SIZE = (760, 560)
 
 
@@ -64,6 +64,7 @@ def write_report(path: Location, clustering: Clustering) -> None:
         names=dict(zip(named, map(_shorten, collection.names(named)), strict=True)),
         numbered=collection.items is None,
         pictures=_pictures(collection, sorted(shown)),
+        texts=short_texts(collection, sorted(shown), _LONGEST_TEXT),
         colour=charts.colour,
         map_size=_MAP_SIZE,
         map=list(_map(survey)) if collection.has_rows else [],
@@ -78,11 +79,10 @@ def write_report(path: Location, clustering: Clustering) -> None:
 
 def _pictures(collection: Collection, rows: list[int]) -> dict[int, str]:
     """From the stored pixels if decoding large originals again would be much of the job."""
-    folder, items, shape = collection.folder, collection.items, collection.data.item_shape
-    if folder and items and len(shape) > 1 and min(shape[:2]) >= 32 and 5 * len(rows) > len(items):
-        paths = [os.path.join(folder, items[row]) for row in rows]
-        if sum(map(os.path.getsize, filter(os.path.isfile, paths))) > ORIGINAL_BYTES:
-            collection = replace(collection, folder=None)
+    originals, shape = collection.originals, collection.data.item_shape
+    is_needed = len(shape) < 2 or min(shape[:2]) < 32 or 5 * len(rows) <= collection.n_items
+    if originals and not is_needed and originals[np.array(rows)].n_bytes > ORIGINAL_BYTES:
+        collection = replace(collection, originals=None)
     return picture_urls(collection, rows, min(96, int((_PIXELS / len(rows)) ** 0.5)))
 
 

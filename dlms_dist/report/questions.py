@@ -8,7 +8,7 @@ import numpy as np
 
 from dlms_dist.io.items import as_cell
 from dlms_dist.io.locations import Location, redact
-from dlms_dist.report.html import picture_urls, write_page
+from dlms_dist.report.html import picture_urls, short_texts, write_page
 from dlms_dist.workflows.result import Collection
 
 #: Some ten hours of answering.
@@ -16,6 +16,8 @@ MAX_QUESTIONS = 20_000
 #: Pixels in all pictures together: about 20 MB of photographs.
 _PIXELS = 60_000_000
 _SIDES = (64, 448)
+#: Letters of one text: what a person reads before answering.
+_LONGEST_TEXT = 1000
 
 
 def write_questions(path: Location, collection: Collection, pairs: Any) -> None:
@@ -28,8 +30,9 @@ def write_questions(path: Location, collection: Collection, pairs: Any) -> None:
     pictures, names = picture_urls(collection, rows, side), collection.names(rows)
     questions = {
         "names": [f"row {name}" if collection.items is None else name for name in names],
-        "cells": [as_cell(name) for name in names],
+        "cells": [as_cell(name, "./" if collection.ids is None else "'") for name in names],
         "pictures": list(pictures.values()),
+        "texts": list(short_texts(collection, rows.tolist(), _LONGEST_TEXT).values()),
         "pairs": places.reshape(-1, 2).tolist(),
     }
     # Browsers give all local files one store, so each set of questions needs a key of its own.

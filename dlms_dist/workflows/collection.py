@@ -1,4 +1,4 @@
-"""Users' DATA, be it a folder, a store or a ``.npy`` file, as a ``Collection``.
+"""Users' DATA, be they images, an array or a table, as a ``Collection``.
 
 It is found first and opened later, so that a mistake in a pairs file is reported before any
 worker starts or any image is decoded.
@@ -15,16 +15,17 @@ from typing import Any, Literal
 import dask
 import numpy as np
 
-from dlms_dist.blocks.sources import is_stored
 from dlms_dist.estimators.base import take_in
-from dlms_dist.io.arrays import ARRAY, open_store
-from dlms_dist.io.catalogue import Catalogue, Preprocessing, read_catalogue
-from dlms_dist.io.folders import Listing, is_store, list_folder
+from dlms_dist.io.arrays import open_store
+from dlms_dist.io.catalogue import Catalogue, Preprocessing
+from dlms_dist.io.folders import Listing, is_store
+from dlms_dist.io.ids import Ids, id_names, typed
 from dlms_dist.io.items import FileNames, Items, RowNumbers
-from dlms_dist.io.locations import absolute, is_url, redact
+from dlms_dist.io.locations import is_url, redact
 from dlms_dist.io.options import DataOptions
 from dlms_dist.io.stores import store_state
 from dlms_dist.io.writing import Output, temporary_folder
+from dlms_dist.workflows.finding import Rows, find, location_of
 from dlms_dist.workflows.ingest import KIND, ingest_listing, up_to_date
 from dlms_dist.workflows.result import Collection
 
@@ -48,61 +49,81 @@ class Description:
 
 @dataclass(frozen=True)
 class Source:
-    """A folder, which has a ``listing``, or an ``array``, which may have a ``catalogue``.
+    """Encoded images, which have a ``listing``, or the ``stored`` rows of an array or a table.
 
-    A folder is ingested as ``asked``, which may be ``for_model``: as a fitted model's rows were.
+    Images are ingested as ``asked``, which may be ``for_model``: as a fitted model's rows were.
     """
 
     location: str
-    n_bytes: int
+    options: DataOptions
     listing: Listing | None = None
-    array: Any = None
-    catalogue: Catalogue | None = None
+    stored: Rows | None = None
     asked: Preprocessing = field(default_factory=Preprocessing)
     for_model: bool = False
-    options: DataOptions = field(default_factory=DataOptions)
+
+    @property
+    def array(self) -> Any:
+        """The rows, unless they are yet to be ingested."""
+        return self.stored and self.stored.array
+
+    @property
+    def catalogue(self) -> Catalogue | None:
+        """What a store of ours knows of its rows."""
+        return self.stored.catalogue if self.stored else None
+
+    @property
+    def n_bytes(self) -> int:
+        """About how much a pass over the data reads."""
+        if self.listing:
+            return self.listing.n_bytes
+        return int(math.prod(self.array.shape) * self.array.dtype.itemsize)
 
     @property
     def description(self) -> Description:
         """What ``find_source`` needs to find the same items again."""
         return Description(self.location, self.options)
 
-    @property
+    @cached_property
     def folder(self) -> str | None:
         """The folder whose files are the items, if there is one to link to."""
-        files = self.listing or self.catalogue
-        return files.folder if files else None
-
-    @property
-    def ids(self) -> np.ndarray | None:
-        """``names`` in their own type."""
-        return None if self.names is None else np.array(self.names, object)
-
-    def only(self, places: np.ndarray) -> Source:
-        """Some of the images of a ``listing``, by their rising positions in its ``names``."""
-        assert self.listing
-        names = [self.listing.names[place] for place in places]
-        listing = replace(self.listing, names=names, stamps=self.listing.stamps[places])
-        return replace(self, listing=listing)
+        if self.listing:
+            return self.listing.originals.folder_of(self.listing.names)
+        return _folder(self.catalogue) if self.catalogue else None
 
     @cached_property
     def names(self) -> list[str] | None:
-        """Every file that a table may name, usable or not."""
+        """Every item that a table may name, usable or not; None if they go by row number."""
         if self.listing:
             return [*self.listing.names, *self.listing.skipped]
-        return [*self.catalogue.items, *self.catalogue.skipped] if self.catalogue else None
+        if self.catalogue:
+            return [*self.catalogue.items, *self.catalogue.skipped]
+        return None if self.ids is None else id_names(self.ids)
+
+    @cached_property
+    def ids(self) -> np.ndarray | None:
+        """``names`` in their own type."""
+        if files := self.listing or self.catalogue:
+            return typed(self.names or [], files.id_type or "O")
+        return self.stored.ids if self.stored else None
 
     @cached_property
     def items(self) -> Items:
         """Finds what a table names, as a position in ``names`` or a row number."""
         files = self.listing or self.catalogue
-        if files and self.names is not None:
+        if self.names is None or self.ids is None:
+            return RowNumbers(self.array.shape[0])
+        if files and not files.id_type:
             return FileNames(self.names, files.folder)
-        return RowNumbers(self.array.shape[0])
+        return Ids(self.names, numeric=self.ids.dtype != object)
+
+    def only(self, places: np.ndarray) -> Source:
+        """Some of the images of a ``listing``, by their rising positions in its ``names``."""
+        assert self.listing
+        return replace(self, listing=self.listing.only(places))
 
     def rows(self, collection: Collection) -> np.ndarray:
         """The collection's row for each of ``items``, or -1 for a file that was skipped."""
-        if self.names is None or collection.items is None:
+        if self.names is None or collection.items in (None, self.names):
             return np.arange(collection.n_items)
         rows = {name: row for row, name in enumerate(collection.items)}
         return np.array([rows.get(name, -1) for name in self.names], np.int64)
@@ -130,18 +151,31 @@ class Source:
                     for_model=self.for_model,
                 )
             array = open_store(store)
-        data, title = take_in(array), os.path.basename(redact(self.location))
-        if catalogue is None:
-            return Collection(data, title)
-        return Collection(
-            data,
-            title,
-            catalogue.items,
-            catalogue.folder,
-            catalogue.preprocessing,
-            catalogue.skipped,
-            file_digests(catalogue),
+        stored = self.stored or Rows(array)
+        found = Collection(
+            take_in(array),
+            os.path.basename(redact(self.location)) or "data",
+            originals=stored.originals,
+            cells=stored.texts,
+            columns=stored.columns,
+            notes=stored.notes,
         )
+        if catalogue is None:
+            return replace(found, items=self.names, ids=self.ids)
+        return replace(
+            found,
+            items=catalogue.items,
+            ids=typed(catalogue.items, catalogue.id_type) if catalogue.id_type else None,
+            folder=_folder(catalogue),
+            originals=stored.originals or catalogue.originals,
+            preprocessing=catalogue.preprocessing,
+            skipped=catalogue.skipped,
+            digests=file_digests(catalogue),
+        )
+
+
+def _folder(catalogue: Catalogue) -> str | None:
+    return catalogue.originals.folder_of(catalogue.items) if catalogue.originals else None
 
 
 def _is_whole(store: str) -> bool:
@@ -171,52 +205,23 @@ def find_source(
     Where the ``options`` say nothing, those of an ``earlier`` job hold if they suit these data.
     """
     options = options or DataOptions.of(absent=absent, exclude=exclude)
-    if not isinstance(data, str | os.PathLike):
-        array = data if is_stored(data) else np.asanyarray(data)
-        return Source("", math.prod(array.shape) * array.dtype.itemsize, array=array)
-    location = absolute(data)
-    if earlier and (earlier.location == location or is_image_folder(location)):
-        options = options.over(earlier.options)
-    if is_image_folder(location):
-        if location.lower().endswith(".zarr"):
-            raise FileNotFoundError(f"no Zarr store at {location}: its metadata are missing")
-        listing = list_folder(location, options.exclude)
-        recipe = asked or Preprocessing()
-        return Source(location, listing.n_bytes, listing, asked=recipe, options=options)
-    if options.exclude:
-        raise ValueError(f"--exclude is for a folder of images, and {redact(location)} is not one")
-    return replace(find_array(location, options.absent), options=options)
+    location, hints = location_of(data), earlier.options if earlier else DataOptions()
+    if not (earlier and location and earlier.location == redact(location)):
+        hints = replace(hints, ids=None)  # they are another array's
+    found, options = find(data, options, hints)
+    if isinstance(found, Listing):
+        return Source(location, options, found, asked=asked or Preprocessing())
+    return Source(location, options, stored=found)
 
 
 def find_array(location: str, absent: Literal["error", "fill"]) -> Source:
     """``find_source``, for the absolute path or URL of a store or a ``.npy`` file."""
-    if not is_url(location):
-        if not os.path.exists(location):
-            raise FileNotFoundError(f"no folder, Zarr store or .npy file at {location}")
-        if os.path.isfile(location) and not location.lower().endswith(".zip"):
-            array = _map_npy(location)
-            return Source(location, array.nbytes, array=array)
-    store = open_store(location, absent=absent)
-    n_bytes = math.prod(store.shape) * store.dtype.itemsize
-    catalogue = read_catalogue(location) if store.path == ARRAY else None
-    return Source(location, n_bytes, array=store, catalogue=catalogue)
+    return find_source(location, absent=absent)
 
 
 def is_image_folder(location: str) -> bool:
     """Whether it is a local folder, and no Zarr store."""
     return os.path.isdir(location) and not is_store(location)
-
-
-def _map_npy(path: str) -> np.ndarray:
-    if not path.lower().endswith(".npy"):
-        raise ValueError(f"{path} is not a folder of images, a Zarr store or a .npy file")
-    try:
-        array = np.lib.format.open_memmap(path, mode="r")
-    except ValueError as error:
-        raise ValueError(f"cannot read {path} as an array of numbers: {error}") from None
-    if array.ndim < 2:
-        raise ValueError(f"{path} must have shape (n, d) or (n, h, w[, c]), got {array.shape}")
-    return array
 
 
 def remember_preprocessing(model: Any, collection: Collection) -> None:
@@ -227,6 +232,8 @@ def remember_preprocessing(model: Any, collection: Collection) -> None:
         if shape != recipe.shape and shape != (*recipe.shape, 1):
             recipe = None
     model.preprocessing_ = recipe and asdict(recipe)
+    if collection.columns:
+        model.columns_ = list(collection.columns)
 
 
 def find_source_for(
@@ -241,6 +248,9 @@ def find_source_for(
     """``find_source``, for rows that must be made as the model's own were."""
     saved = getattr(model, "preprocessing_", None)
     recipe = Preprocessing.of(**saved) if saved else None
+    if columns := getattr(model, "columns_", None):
+        earlier = earlier or Description("", DataOptions())
+        earlier = replace(earlier, options=replace(earlier.options, vectors=tuple(columns)))
     source = find_source(data, recipe, absent, exclude, options=options, earlier=earlier)
     if source.listing and not recipe:
         raise ValueError(

@@ -1,4 +1,4 @@
-"""A folder of image files into a Zarr store, one task to a chunk.
+"""Encoded images, in a folder, an archive or a table, into a Zarr store, one task to a chunk.
 
 Rows are ordered by a digest of each file's content, so that names play no part in any result.
 The plan is stored first, and each chunk leaves a receipt, so that a killed job resumes.
@@ -8,10 +8,12 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from itertools import batched, chain, islice, starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,16 +29,20 @@ from dlms_dist.io.catalogue import (
     read_catalogue,
     write_catalogue,
 )
-from dlms_dist.io.folders import Listing, list_folder
+from dlms_dist.io.containers.originals import Originals
+from dlms_dist.io.folders import Listing
 from dlms_dist.io.images import UnusableImageError, read_pixels
 from dlms_dist.io.locations import Location, absolute, redact
-from dlms_dist.workflows import pretrained
+from dlms_dist.io.options import DataOptions
+from dlms_dist.workflows import pretrained, staging
+from dlms_dist.workflows.finding import find_images
 from dlms_dist.workflows.survey import require_images, survey
 
 KIND = "images"
 
 _PLAN = "plan"
 _RECEIPTS = f"{_PLAN}/receipts"
+_STAGED = f"{_PLAN}/staged"
 #: Attribute of the array: a digest of the plan that it was begun for.
 _PLAN_MARK = "dlms_plan"
 #: A task's share of the files, or of a network's work: some seconds, which is all a kill can lose.
@@ -46,7 +52,7 @@ _TASK_CHUNKS = 4
 
 
 def ingest(
-    folder: Location,
+    folder: Any,
     store: Location,
     *,
     size: int | tuple[int, int] | None = None,
@@ -54,16 +60,21 @@ def ingest(
     features: Location | None = None,
     scale: Mapping[str, tuple[float, float]] | None = None,
     exclude: str | Iterable[str] = (),
+    id_column: str | None = None,
+    image_column: str | None = None,
+    images: Location | None = None,
     overwrite: bool = False,
 ) -> Catalogue:
-    """Decode every image under ``folder`` into a store that any estimator reads by its path.
+    """Decode every image in ``folder`` into a store that any estimator reads by its path.
 
     It runs on the active Dask client, if there is one. The same call resumes a job that was
     killed, and does nothing if the store is up to date.
 
     Parameters
     ----------
-    folder : path
+    folder : path, URL or data frame
+        A folder or S3 prefix of images, a zip, tar shards, Parquet files with a column of images,
+        or a manifest of paths with optional boxes.
     store : path or URL
     size : int or (height, width), optional
         Each image is stretched to this. By default, the images' median proportions at no more than
@@ -78,17 +89,25 @@ def ingest(
         For a store that a fitted model is to read, give its ``preprocessing_["scale"]``.
     exclude : str or list of str
         Shell patterns for the names, or the relative paths, of files and folders to leave out.
+    id_column, image_column : str, optional
+        A table's column of ids, and that of its images or their paths.
+    images : path or URL, optional
+        Where a manifest's paths start. By default, in its own folder.
     overwrite : bool
         Replace a store made from other files or with other options.
 
     Returns
     -------
     Catalogue
-        ``items[i]`` is the path of row ``i`` relative to ``folder``, and ``skipped`` gives the
+        ``items[i]`` is the id of row ``i``, or its path in ``folder``, and ``skipped`` gives the
         reason for each file that has no row.
     """
     asked = Preprocessing.of(size, colour, features, scale=scale)
-    return ingest_listing(list_folder(folder, exclude), absolute(store), asked, overwrite=overwrite)
+    options = DataOptions.of(
+        exclude=exclude, id_column=id_column, image_column=image_column, images=images
+    )
+    listing = find_images(folder, options)
+    return ingest_listing(listing, absolute(store), asked, overwrite=overwrite)
 
 
 def ingest_listing(
@@ -178,11 +197,13 @@ def _begin(
 ) -> Catalogue:
     """Make the plan, and start the store."""
     require_images(listing.folder, len(listing.names), listing.skipped)
-    require_shared(runner, listing.folder, listing.names[0])
+    require_shared(runner, *os.path.split(listing.originals.location(0)))
     plan = survey(listing, asked, runner, for_model=for_model)
     n, recipe = len(plan.items), plan.preprocessing
     assert recipe is not None
-    rows = min(math.ceil(n / 16), _TASK_FILE_BYTES * len(listing.names) // listing.n_bytes)
+    # Rounded, so that the same images get the same chunks whatever their container adds.
+    by_bytes = _TASK_FILE_BYTES * len(listing.names) // max(1, listing.n_bytes)
+    rows = min(math.ceil(n / 16), 1 << max(0, by_bytes.bit_length() - 1))
     if recipe.features:
         shape, dtype = each("load-model", pretrained.count_features, [recipe], runner), "float32"
         rows = min(rows, _TASK_EMBEDDINGS)
@@ -206,24 +227,33 @@ def _mark(plan: Catalogue) -> str:
 def _decode(plan: Catalogue, store: str, donor: str, runner: Runner) -> dict[int, str]:
     """Write each chunk that has no receipt. Returns the reason for each row that failed."""
     require_shared(runner, store, "zarr.json")
-    require_shared(runner, plan.folder, plan.items[0])
-    receipts = []
-    for name in files.names(f"{store}/{_RECEIPTS}"):
-        with suppress(ValueError):  # a kill cut it short
-            receipts.append(json.loads(files.read_bytes(f"{store}/{_RECEIPTS}/{name}")))
-    done = {first for first, _ in receipts}
+    originals, recipe = plan.originals, plan.preprocessing
+    assert originals is not None and recipe is not None
+    require_shared(runner, *os.path.split(originals.location(0)))
+    receipts = staging.read_receipts(f"{store}/{_RECEIPTS}")
     source, known = _known_rows(plan, donor)
-    step = stores.writable(store).chunks[0]
-    chunks = [
-        (first, plan.items[first : first + step], known[first : first + step])
-        for first in range(0, len(plan.items), step)
-        if first not in done
-    ]
-    assert plan.preprocessing is not None
-    room = runner.process_memory
-    writer = _Writer(plan.folder, store, _mark(plan), plan.preprocessing, source, room)
+    step, n = stores.writable(store).chunks[0], len(plan.items)
+    is_due = ~np.isin(np.arange(n) // step * step, [first for first, _ in receipts])
+    writer = _Writer(store, _mark(plan), recipe, source, runner.process_memory)
+    staged = np.full((n, 2), -1)
+    if originals.in_streams:
+        for rows, failures in _stage(writer, originals, is_due & (known < 0), step, runner):
+            staged[rows] = np.column_stack([np.full(len(rows), rows[0]), np.arange(len(rows))])
+            receipts.append((None, failures))
+    spans = (rows for rows in np.split(np.arange(n), range(step, n, step)) if is_due[rows[0]])
+    chunks = [_Chunk(int(rows[0]), originals[rows], known[rows], staged[rows]) for rows in spans]
     receipts += each("decode-images", writer.write, chunks, runner)
     return {row: reason for _, failures in receipts for row, reason in failures}
+
+
+def _stage(
+    writer: _Writer, originals: Originals, is_due: np.ndarray, step: int, runner: Runner
+) -> list[_Staged]:
+    """Decode, as they lie, the images that are due and that no killed job has staged."""
+    done = staging.read_receipts(f"{writer.store}/{_STAGED}")
+    due = np.setdiff1d(np.flatnonzero(is_due), [row for rows, _ in done for row in rows])
+    batches = [(due[places], originals[due[places]]) for places in originals[due].batches(step)]
+    return done + list(chain.from_iterable(each("stage-images", writer.stage, batches, runner)))
 
 
 def _known_rows(plan: Catalogue, donor: str) -> tuple[ZarrSource | None, np.ndarray]:
@@ -236,44 +266,87 @@ def _known_rows(plan: Catalogue, donor: str) -> tuple[ZarrSource | None, np.ndar
     return open_store(donor), np.array([rows.get(key, -1) for key in plan.keys.tolist()])
 
 
+class _Chunk(NamedTuple):
+    """Its first row, and for each row the image, the donor's row and its staged place, or -1."""
+
+    first: int
+    originals: Originals
+    known: np.ndarray
+    staged: np.ndarray
+
+
+type _Failures = list[tuple[int, str]]
+#: The rows in a staged file, which is named for the first, and those of them that failed.
+type _Staged = tuple[list[int], _Failures]
+
+
 @dataclass(frozen=True)
 class _Writer:
     """Writes chunks of ``store``. The images that one process decodes at once fit in ``room``."""
 
-    folder: str
     store: str
     mark: str
     recipe: Preprocessing
     donor: ZarrSource | None
     room: int
 
-    def write(self, chunk: tuple[int, list[str], np.ndarray]) -> tuple[int, list[tuple[int, str]]]:
-        """From a chunk's first row, files and rows of the donor, to its receipt."""
-        first, names, known = chunk
-        array, recipe = stores.writable(self.store), self.recipe
-        rows = np.zeros((len(names), *array.shape[1:]), array.dtype)
-        fresh, failures = np.arange(len(names)), []
+    def write(self, chunk: _Chunk) -> tuple[int, _Failures]:
+        """From a chunk to its receipt."""
+        array, known = stores.writable(self.store), chunk.known
+        rows = np.zeros((len(known), *array.shape[1:]), array.dtype)
+        is_fresh = np.ones(len(rows), bool)
+        # What a damaged donor or staged file cannot give is decoded.
         if self.donor and (known >= 0).any():
-            with suppress(OSError, ValueError):  # what a damaged donor cannot give is decoded
+            with suppress(OSError, ValueError):
                 rows[known >= 0] = self.donor[known[known >= 0]]
-                fresh = np.flatnonzero(known < 0)
-        for start in range(0, len(fresh), pretrained.BATCH):
-            batch = fresh[start : start + pretrained.BATCH]
-            pixels = np.zeros((len(batch), *recipe.shape), np.uint8)
-            for slot, place in enumerate(batch.tolist()):
-                path = os.path.join(self.folder, names[place])
-                try:
-                    pixels[slot] = read_pixels(path, recipe.shape, recipe.scale, self.room)
-                except UnusableImageError as error:
-                    failures.append((first + place, str(error)))
-            rows[batch] = pretrained.embed(pixels, recipe) if recipe.features else pixels
-        # On a shared cluster, this task may have outlived a job that was killed.
+                is_fresh = known < 0
+        if len(waiting := np.flatnonzero(chunk.staged[:, 0] >= 0)):
+            found = staging.get_rows(f"{self.store}/{_STAGED}", chunk.staged[waiting], rows[0])
+            for place, row in zip(waiting, found, strict=True):
+                if row is not None:
+                    rows[place], is_fresh[place] = row, False
+        fresh = np.flatnonzero(is_fresh)
+        images = ((fresh[at], image) for at, image in chunk.originals[fresh].images())
+        failures = [(chunk.first + int(at), reason) for at, reason in self._fill(rows, images)]
+        self._require_ours()
+        array[chunk.first : chunk.first + len(rows)] = rows
+        staging.write_receipt(f"{self.store}/{_RECEIPTS}", chunk.first, (chunk.first, failures))
+        return chunk.first, failures
+
+    def stage(self, batch: tuple[np.ndarray, Originals]) -> list[_Staged]:
+        """From some rows and their images, in the stored order, to files of a chunk's size."""
+        array, folder, receipts = stores.writable(self.store), f"{self.store}/{_STAGED}", []
+        images = (image for _, image in batch[1].images())
+        for numbers in map(list, batched(batch[0].tolist(), array.chunks[0], strict=False)):
+            rows = np.zeros((len(numbers), *array.shape[1:]), array.dtype)
+            failures = self._fill(rows, enumerate(islice(images, len(rows))))
+            receipts.append((numbers, [(numbers[at], reason) for at, reason in failures]))
+            self._require_ours()
+            staging.put_rows(folder, numbers[0], rows)
+            staging.write_receipt(folder, numbers[0], receipts[-1])
+        return receipts
+
+    def _fill(self, rows: np.ndarray, images: Iterator[tuple[int, Any]]) -> _Failures:
+        """Decode each image into its place in ``rows``. Only one is held in its encoded form."""
+        recipe, failures = self.recipe, []
+
+        def decoded(place: int, image: Any) -> tuple[int, np.ndarray]:
+            try:
+                return place, read_pixels(image, recipe.shape, recipe.scale, self.room)
+            except UnusableImageError as error:
+                failures.append((place, str(error)))
+                return place, np.zeros(recipe.shape, np.uint8)
+
+        for batch in batched(starmap(decoded, images), pretrained.BATCH, strict=False):
+            pixels = np.stack([image for _, image in batch])
+            places = [place for place, _ in batch]
+            rows[places] = pretrained.embed(pixels, recipe) if recipe.features else pixels
+        return failures
+
+    def _require_ours(self) -> None:
+        """On a shared cluster, this task may have outlived a job that was killed."""
         if stores.writable(self.store).attrs.get(_PLAN_MARK) != self.mark:
             raise OSError(f"another ingest has taken over {redact(self.store)}")
-        array[first : first + len(rows)] = rows
-        receipt = json.dumps((first, failures)).encode()
-        files.write_bytes(f"{self.store}/{_RECEIPTS}/{first}.json", receipt)
-        return first, failures
 
 
 def _close_gaps(plan: Catalogue, failures: dict[int, str], store: str, runner: Runner) -> Catalogue:
@@ -287,12 +360,13 @@ def _close_gaps(plan: Catalogue, failures: dict[int, str], store: str, runner: R
     cuts = np.flatnonzero(np.diff(gaps // stores.writable(store).chunks[0])) + 1
     moves = [(rows, order[rows]) for rows in np.split(gaps, cuts) if len(rows)]
     each("close-gaps", partial(_move_rows, store), moves, runner)
-    assert plan.keys is not None and plan.digests is not None
+    assert plan.keys is not None and plan.digests is not None and plan.originals is not None
     return replace(
         plan,
         items=[plan.items[row] for row in order.tolist()],
         keys=plan.keys[order],
         digests=plan.digests[order],
+        originals=plan.originals[order],
         skipped=dict(sorted(skipped.items())),
     )
 

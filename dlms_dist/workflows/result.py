@@ -1,10 +1,9 @@
 """What a job works on and what it found, as the pages read them."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,20 +12,25 @@ from PIL import Image
 from dlms_dist.blocks.matrix import each
 from dlms_dist.blocks.runners import Threads
 from dlms_dist.blocks.sources import Data
-from dlms_dist.io.catalogue import Preprocessing
+from dlms_dist.io.catalogue import Catalogue, Preprocessing
+from dlms_dist.io.containers.originals import Originals
 from dlms_dist.io.images import UnusableImageError, read_picture
 from dlms_dist.io.items import printable
 from dlms_dist.solvers.common.pairs import Pairs
 
 Rows = Sequence[int] | np.ndarray
 
+_PICTURES_A_TASK = 32
+
 
 @dataclass(frozen=True)
 class Collection:
     """The items of a job. A plain array has only ``data`` and a ``title``.
 
-    Images from files also have ``items``, each row's path relative to ``folder``; the
-    ``preprocessing`` that made the rows; and the reason for each file that was ``skipped``.
+    ``items`` are the rows' names as text: their ``ids``, or else their paths, which start from
+    ``folder`` if they are a folder's files. ``originals`` are their encoded images, and ``cells``
+    reads the text of some rising rows. A table's rows come from its ``columns``. Ingested images
+    have the ``preprocessing`` that made them, and the reason for each that was ``skipped``.
     ``digests`` are arrays with a value for each row, which changes when its file's content does.
     Unless it ``has_rows``, its data are out of reach and ``data`` only counts the items.
     """
@@ -40,6 +44,10 @@ class Collection:
     digests: Mapping[str, np.ndarray] = field(default_factory=dict)
     has_rows: bool = True
     ids: np.ndarray | None = None
+    originals: Originals | None = None
+    cells: Callable[[np.ndarray], list[Any]] | None = None
+    columns: Sequence[str] = ()
+    notes: Sequence[str] = ()
 
     @property
     def n_items(self) -> int:
@@ -52,29 +60,51 @@ class Collection:
             return self.ids
         return np.arange(self.n_items) if self.items is None else np.array(self.items, object)
 
+    @property
+    def catalogue(self) -> Catalogue | None:
+        """What a store of other rows for these items is to know of them, if they have names."""
+        if self.items is None:
+            return None
+        return Catalogue(
+            self.folder or "",
+            list(self.items),
+            dict(self.skipped),
+            originals=self.originals,
+            id_type=None if self.ids is None else self.ids.dtype.str,
+        )
+
     def names(self, rows: Rows) -> list[str]:
-        """The items as pairs files name them: relative paths, or row numbers."""
+        """The items as pairs files name them: ids, relative paths, or row numbers."""
         numbers = np.asarray(rows, np.int64).tolist()
         return [str(row) if self.items is None else printable(self.items[row]) for row in numbers]
+
+    def texts(self, rows: Rows) -> list[str] | None:
+        """What the user's text column has for the items, in any order. Without one, None."""
+        if self.cells is None:
+            return None
+        wanted, places = np.unique(np.asarray(rows, np.int64), return_inverse=True)
+        cells = self.cells(wanted) if len(wanted) else []
+        return ["" if cells[place] is None else str(cells[place]) for place in places]
+
+    def original(self, row: int) -> bytes:
+        """An item's encoded image, byte for byte. Of one with a box, it is the whole image."""
+        if not (self.originals and self.originals.paths[row]):
+            raise LookupError(f"item {self.names([row])[0]!r} of {self.title} has no image file")
+        return self.originals.content(row)
 
     def pictures(self, rows: Rows, side: int) -> list[Image.Image] | None:
         """The items, in any order, as grey or RGB images with no side longer than ``side``.
 
-        They come from the original files where those still exist, and otherwise from the stored
+        They come from the originals where those still exist, and otherwise from the stored
         pixels. Flat rows with no originals give None.
         """
         wanted, places = np.unique(np.asarray(rows, np.int64), return_inverse=True)
         has_pixels = len(self.data.item_shape) > 1
         found: list[Any] = [None] * len(wanted)
-        if self.items and self.folder and os.path.isdir(self.folder):
-            paths = [os.path.join(self.folder, self.items[row]) for row in wanted]
-            groups = (paths[first : first + 32] for first in range(0, len(paths), 32))
+        if self.originals:
             scale = self.preprocessing.scale if self.preprocessing else None
-            runner = Threads()
-            load = partial(read_picture, side=side, scale=scale, room=runner.process_memory)
-            read = each("read-pictures", partial(_originals, load), groups, runner)
-            found = list(chain.from_iterable(read))
-        elif not has_pixels:
+            found = _read_pictures(self.originals[wanted], side, scale)
+        if not (has_pixels or any(found) or (self.originals and self.originals.is_there)):
             return None
         absent = [place for place, picture in enumerate(found) if picture is None]
         if absent and has_pixels:
@@ -87,7 +117,7 @@ class Collection:
         pixels = self.data.blocks.take("read-pictures", rows).reshape(-1, *self.data.item_shape)
         if pixels.ndim == 4:
             pixels = pixels[..., :3] if pixels.shape[3] in (3, 4) else pixels.mean(axis=3)
-        if self.items is None:  # an array's units are unknown
+        if self.items is None or pixels.dtype != np.uint8:  # an array's units are unknown
             low, high = float(pixels.min()), float(pixels.max())
             scale = 255 / ((high - low) or 1)
             return [
@@ -97,15 +127,26 @@ class Collection:
         return [Image.fromarray(p) for p in pixels]
 
 
-def _originals(load: Callable[[str], Image.Image], paths: list[str]) -> list[Image.Image | None]:
-    return [_original(load, path) for path in paths]
+def _read_pictures(originals: Originals, side: int, scale: Any) -> list[Image.Image | None]:
+    """None for each that is gone or damaged."""
+    runner = Threads()
+    found: list[Image.Image | None] = [None] * len(originals)
+    load = partial(read_picture, side=side, scale=scale, room=runner.process_memory)
+    there = np.flatnonzero(list(map(bool, originals.paths)))
+    batches = [there[places] for places in originals[there].batches(_PICTURES_A_TASK)]
+    read = each("read-pictures", partial(_load, load), map(originals.__getitem__, batches), runner)
+    for rows, pictures in zip(batches, read, strict=True):
+        for place, picture in pictures.items():
+            found[rows[place]] = picture
+    return found
 
 
-def _original(load: Callable[[str], Image.Image], path: str) -> Image.Image | None:
-    try:
-        return load(path)
-    except UnusableImageError, OSError:
-        return None
+def _load(load: Callable[[Any], Image.Image], originals: Originals) -> dict[int, Image.Image]:
+    pictures = {}
+    for row, image in originals.images(missing_ok=True):
+        with suppress(UnusableImageError, OSError):
+            pictures[row] = load(image)
+    return pictures
 
 
 @dataclass(frozen=True)

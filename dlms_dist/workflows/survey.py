@@ -1,7 +1,7 @@
 """What is settled before an ingest: the images, their order, and how they become rows."""
 
+import io
 import math
-import os
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,10 +12,12 @@ from dlms_dist.blocks.matrix import each
 from dlms_dist.blocks.plan import require_memory
 from dlms_dist.blocks.runners import Runner
 from dlms_dist.io.catalogue import NO_SCALE, Catalogue, Preprocessing
+from dlms_dist.io.containers.originals import Originals
 from dlms_dist.io.folders import Listing
-from dlms_dist.io.images import Header, UnusableImageError, read_extent, read_header
+from dlms_dist.io.images import Crop, Header, UnusableImageError, read_extent, read_header
 from dlms_dist.io.images.samples import KINDS
 from dlms_dist.io.images.scale import Extent, Scale, settle_scale
+from dlms_dist.io.locations import redact
 from dlms_dist.workflows import pretrained
 
 #: Four times what the patch features use, and enough for a thumbnail.
@@ -31,13 +33,17 @@ def survey(listing: Listing, asked: Preprocessing, runner: Runner, *, for_model:
     """
     recipe = pretrained.settle(asked) if asked.features else asked
     skipped = dict(listing.skipped)
-    read = each("read-headers", partial(_headers, listing.folder), _batches(listing.names), runner)
-    for _, reasons in read:
-        skipped |= reasons
-    table = np.concatenate([part for part, _ in read])
+    _require_room_to_unpack(listing, runner)
+    batches = _batches(listing.originals)
+    table = np.empty((len(listing.names), len(Header._fields)), np.int64)
+    read = each("read-headers", _headers, map(listing.originals.__getitem__, batches), runner)
+    for rows, (part, reasons) in zip(batches, read, strict=True):
+        table[rows] = part
+        skipped |= {listing.names[rows[place]]: reason for place, reason in reasons.items()}
     order = np.argsort(table[:, 0], kind="stable")[np.count_nonzero(table[:, 0] < 0) :]
     require_images(listing.folder, len(order), skipped)
     table, names = table[order], [listing.names[index] for index in order]
+    originals = listing.originals[order]
     digests, heights, widths, colours, kinds, *_ = table.T
     if for_model and asked.scale is None and (deep := np.flatnonzero(kinds >= 0)).size:
         raise ValueError(
@@ -48,7 +54,7 @@ def survey(listing: Listing, asked: Preprocessing, runner: Runner, *, for_model:
     size = recipe.size or _usual_size(np.median(heights), np.median(widths))
     colour = bool(colours.mean() >= 0.05) if recipe.colour is None else recipe.colour
     _require_room(names, table, max(size), runner)
-    scale = _settle_scale(listing.folder, names, kinds, recipe.scale or {}, runner)
+    scale = _settle_scale(originals, kinds, recipe.scale or {}, runner)
     return Catalogue(
         folder=listing.folder,
         items=names,
@@ -58,6 +64,8 @@ def survey(listing: Listing, asked: Preprocessing, runner: Runner, *, for_model:
         keys=listing.stamps[order] ^ digests,
         fingerprint=listing.fingerprint,
         digests=digests.copy(),
+        originals=originals,
+        id_type=listing.id_type,
     )
 
 
@@ -65,23 +73,35 @@ def require_images(folder: str, count: int, skipped: dict[str, str]) -> None:
     """Refuse a folder that has none, with the first reasons."""
     if not count:
         examples = "".join(f"; {name!r}: {why}" for name, why in list(skipped.items())[:3])
-        raise ValueError(f"no usable images in {folder}{examples}")
+        raise ValueError(f"no usable images in {redact(folder)}{examples}")
 
 
-def _batches(names: list[str]) -> list[list[str]]:
-    step = min(2000, math.ceil(len(names) / 16))
-    return [names[first : first + step] for first in range(0, len(names), step)]
+def _batches(originals: Originals) -> list[np.ndarray]:
+    return originals.batches(min(2000, math.ceil(len(originals) / 16)))
 
 
-def _headers(folder: str, names: list[str]) -> tuple[np.ndarray, dict[str, str]]:
-    headers, reasons = [], {}
-    for name in names:
+def _headers(originals: Originals) -> tuple[np.ndarray, dict[int, str]]:
+    headers, reasons = [Header(-1, 0, 0, False)] * len(originals), {}  # which sorts first
+    for row, image in originals.images():
         try:
-            headers.append(read_header(os.path.join(folder, name)))
+            headers[row] = header = read_header(image)
         except UnusableImageError as error:
-            headers.append(Header(-1, 0, 0, False))  # sorts before every real digest
-            reasons[name] = str(error)
+            reasons[row] = str(error)
+            continue
+        if isinstance(file := image.file if isinstance(image, Crop) else image, io.BytesIO):
+            headers[row] = header._replace(fixed=header.fixed + file.seek(0, io.SEEK_END))
     return np.array(headers, np.int64), reasons
+
+
+def _require_room_to_unpack(listing: Listing, runner: Runner) -> None:
+    """An archive's member is in memory before its header can say anything."""
+    if (sizes := listing.originals.sizes) is not None:
+        require_memory(
+            2 * sizes.max(),
+            runner.task_memory,
+            f"unpacking {listing.names[sizes.argmax()]!r}",
+            "give each thread more memory (--memory-limit), or leave it out with --exclude",
+        )
 
 
 def _usual_size(height: float, width: float) -> tuple[int, int]:
@@ -105,22 +125,24 @@ def _require_room(names: list[str], table: np.ndarray, side: int, runner: Runner
 
 
 def _settle_scale(
-    folder: str, names: list[str], kinds: np.ndarray, known: Scale, runner: Runner
+    originals: Originals, kinds: np.ndarray, known: Scale, runner: Runner
 ) -> dict[str, Extent]:
     """The rows are in the order of their digests, so the first of a kind are a fair sample."""
     extents = {}
     for number, kind in enumerate(KINDS):
-        sample = [names[row] for row in np.flatnonzero(kinds == number)[:SCALE_IMAGES]]
-        if sample and kind not in known:
-            measure = partial(_extents, folder, runner.process_memory)
-            parts = each("measure-scale", measure, _batches(sample), runner)
+        sample = originals[np.flatnonzero(kinds == number)[:SCALE_IMAGES]]
+        if len(sample) and kind not in known:
+            measure = partial(_extents, runner.process_memory)
+            parts = each(
+                "measure-scale", measure, map(sample.__getitem__, _batches(sample)), runner
+            )
             extents[kind] = [extent for part in parts for extent in part if extent]
     return settle_scale(known, extents)
 
 
-def _extents(folder: str, room: int, names: list[str]) -> list[Extent | None]:
+def _extents(room: int, originals: Originals) -> list[Extent | None]:
     found = []
-    for name in names:
+    for _, image in originals.images():
         with suppress(UnusableImageError):  # it is reported when its row is due
-            found.append(read_extent(os.path.join(folder, name), room))
+            found.append(read_extent(image, room))
     return found

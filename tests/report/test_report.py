@@ -16,6 +16,7 @@ from sklearn.manifold import trustworthiness
 
 import dlms_dist
 from dlms_dist.estimators.base import take_in
+from dlms_dist.io.containers.originals import Originals
 from dlms_dist.report import survey
 from dlms_dist.report.charts import curve
 from dlms_dist.report.layout import lay_out
@@ -205,7 +206,9 @@ def test_large_originals_are_not_decoded_a_second_time(tmp_path, monkeypatch, li
     monkeypatch.setattr("dlms_dist.report.page.ORIGINAL_BYTES", limit)
     Image.new("L", (300, 300), 200).save(tmp_path / "a.png")
     stored = np.full((1, 64, 64), 50, np.uint8)
-    collection = Collection(take_in(stored), "", ["a.png"], str(tmp_path))
+    collection = Collection(
+        take_in(stored), "", ["a.png"], originals=Originals(str(tmp_path), ["a.png"])
+    )
     clustering = Clustering(collection, Given(stored, [0]), check_pairs(None, None, 1))
     write_report(tmp_path / "report.html", clustering)
     (url,) = re.findall('<img src="([^"]*)', (tmp_path / "report.html").read_text("utf-8"))

@@ -13,15 +13,24 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from dlms_dist.io.images import pillow
+from dlms_dist.io.images.boxes import cropped
 from dlms_dist.io.images.decoder import MAX_PIXELS, TOO_LARGE, Decoder, UnusableImageError
 from dlms_dist.io.images.flatten import flatten
 from dlms_dist.io.images.memory import Footprint, Reservation
 from dlms_dist.io.images.profiles import to_srgb
-from dlms_dist.io.images.samples import KINDS, Samples
+from dlms_dist.io.images.samples import KINDS, Box, Samples
 from dlms_dist.io.images.scale import Extent, Scale, measure, settle_scale
 lazy from dlms_dist.io.images.tiff import open_tiff
 
-type File = str | os.PathLike[str] | BinaryIO
+
+class Crop(NamedTuple):
+    """The part of a ``file`` in a ``box``: left, top, right and bottom of the upright image."""
+
+    file: str | os.PathLike[str] | BinaryIO
+    box: Box
+
+
+type File = str | os.PathLike[str] | BinaryIO | Crop
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _UNKNOWN = "not a JPEG, PNG, HEIC, AVIF, TIFF, WebP, GIF, BMP or PGM image"
@@ -55,7 +64,8 @@ def read_header(source: File) -> Header:
     """The header's facts and a 63-bit digest of the content, without decoding."""
     with _opened(source) as (decoder, file):
         (width, height), kind = decoder.size, KINDS.index(decoder.kind) if decoder.kind else -1
-        return Header(_digest(file), height, width, decoder.colour, kind, *decoder.footprint)
+        digest = _digest(file, source.box if isinstance(source, Crop) else None)
+        return Header(digest, height, width, decoder.colour, kind, *decoder.footprint)
 
 
 def read_extent(source: File, room: float = math.inf) -> Extent | None:
@@ -121,6 +131,7 @@ def _reserve(decoder: Decoder, side: int, room: float) -> Reservation:
 @contextmanager
 def _opened(source: File) -> Iterator[tuple[Decoder, BinaryIO]]:
     """The decoder of a file. Whatever is wrong with the file, inside too, is its one error."""
+    source, box = source if isinstance(source, Crop) else (source, None)
     try:
         with _binary(source) as file, pillow.settings:
             if not (n_bytes := file.seek(0, os.SEEK_END)):
@@ -132,6 +143,8 @@ def _opened(source: File) -> Iterator[tuple[Decoder, BinaryIO]]:
             decoder = opener(file, n_bytes)
             if not 0 < (pixels := math.prod(decoder.size)) <= MAX_PIXELS:
                 raise UnusableImageError(TOO_LARGE if pixels else "no pixels")
+            if box:
+                decoder = cropped(decoder, box)
             yield decoder, file
     except UnusableImageError, ImportError:
         raise
@@ -147,16 +160,18 @@ def _opened(source: File) -> Iterator[tuple[Decoder, BinaryIO]]:
         raise UnusableImageError(getattr(error, "strerror", None) or f"damaged: {error}") from None
 
 
-def _binary(source: File) -> AbstractContextManager[BinaryIO]:
+def _binary(source: str | os.PathLike[str] | BinaryIO) -> AbstractContextManager[BinaryIO]:
     if isinstance(source, str | os.PathLike):
         return open(source, "rb", _BUFFER_BYTES)
     return nullcontext(source)
 
 
-def _digest(file: BinaryIO) -> int:
+def _digest(file: BinaryIO, box: Box | None) -> int:
     """Of a large file, only the size, start, middle and end count, so that it is read just once."""
     size = file.seek(0, os.SEEK_END)
     digest = hashlib.blake2b(size.to_bytes(8), digest_size=8)
+    if box:
+        digest.update(ascii(box).encode())
     whole = size <= 3 * _DIGEST_BYTES
     for start in (0,) if whole else (0, size // 2, size - _DIGEST_BYTES):
         file.seek(start)

@@ -1,6 +1,6 @@
 "use strict";
 const element = (id) => document.getElementById(id);
-const { names, cells, pictures, pairs, key } = JSON.parse(element("questions").textContent);
+const { names, cells, pictures, texts, pairs, key } = JSON.parse(element("questions").textContent);
 const STORE = `dlms-answers-1-${key}`;
 const FILE = `answers-${key}.csv`;
 const WORDS = { s: "same", d: "different", k: "skipped" };
@@ -40,9 +40,10 @@ function show() {
   element("pair").hidden = !pair;
   element("finished").hidden = Boolean(pair);
   pair?.forEach((item, side) => {
-    const [image, caption] = element("pair").children[side].children;
+    const [image, text, caption] = element("pair").children[side].children;
     image.hidden = !pictures.length;
     if (pictures.length) image.src = pictures[item];
+    text.textContent = texts[item] ?? "";
     caption.textContent = names[item];
   });
   for (const id of ["same", "different", "skip"]) element(id).disabled = !pair;
