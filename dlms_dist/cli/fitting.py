@@ -36,7 +36,7 @@ def fit(args: Namespace) -> None:
     started, out = time.monotonic(), absolute(args.out)
     model = _estimator(args)
     with outputs.claim_model(out, inputs_of(args), args.overwrite) as output:
-        source = source_of(args, args.data)
+        source = source_of(args)
         tables = tables_of(args, source)
         with running(args, source.n_bytes), scratch_store(source, output) as store:
             collection = source.open(store, overwrite=False)

@@ -23,7 +23,7 @@ NO_SCALE = (
     "itself; fit it again from the folder, or after `dlms ingest --overwrite` of its store"
 )
 
-_KIND = "catalogue"
+_KIND, _SHOWN = "catalogue", "shown"
 
 
 @dataclass(frozen=True)
@@ -169,11 +169,9 @@ def write_catalogue(store: str, catalogue: Catalogue, name: str = "index") -> No
         "fingerprint": catalogue.fingerprint,
         "id_type": catalogue.id_type,
     }
-    if (originals := catalogue.originals) is None:
-        content["originals"] = None
-    elif originals.folder_of(catalogue.items) != catalogue.folder:
-        content["originals"] = vars(originals) | {"paths": pack([originals.root, *originals.paths])}
-        del content["originals"]["root"]
+    originals = catalogue.originals
+    if originals and originals.folder_of(catalogue.items) != catalogue.folder:
+        content["originals"] = _packed(originals)
     content |= {key: recipe and asdict(recipe) for key, recipe in recipes.items()}
     write_record(f"{store}/{name}", _KIND, content)
 
@@ -184,10 +182,9 @@ def read_catalogue(store: str, name: str = "index") -> Catalogue | None:
         return None
     content = read_record(f"{store}/{name}", _KIND)
     folder, items = unpack(content["folder"])[0], unpack(content["items"])
-    originals = None if "originals" in content else Originals(folder, items)
-    if saved := content.get("originals"):
-        root, *paths = unpack(saved["paths"])
-        originals = Originals(**saved | {"root": root, "paths": paths})
+    originals = Originals(folder, items) if folder else None
+    if "originals" in content:
+        originals = _unpacked(content["originals"])
     return Catalogue(
         folder=folder,
         items=items,
@@ -200,6 +197,34 @@ def read_catalogue(store: str, name: str = "index") -> Catalogue | None:
         originals=originals,
         id_type=content.get("id_type"),
     )
+
+
+def write_shown(store: str, texts: list[str] | None, originals: Originals | None) -> None:
+    """Keep, with a copy of rows that were in memory, the texts and pictures that show them."""
+    if texts or originals:
+        plain = texts and pack([text.replace("\0", " ") for text in texts])
+        write_record(
+            f"{store}/{_SHOWN}",
+            _SHOWN,
+            {"texts": plain, "originals": originals and _packed(originals)},
+        )
+
+
+def read_shown(store: str) -> tuple[list[str] | None, Originals | None]:
+    """What ``write_shown`` was given, if anything."""
+    if not has_record(f"{store}/{_SHOWN}"):
+        return None, None
+    content = read_record(f"{store}/{_SHOWN}", _SHOWN)
+    texts = None if content["texts"] is None else unpack(content["texts"])
+    return texts, content["originals"] and _unpacked(content["originals"])
+
+
+def _packed(originals: Originals) -> dict[str, Any]:
+    return vars(originals) | {"root": pack([originals.root]), "paths": pack(list(originals.paths))}
+
+
+def _unpacked(saved: dict[str, Any]) -> Originals:
+    return Originals(**saved | {"root": unpack(saved["root"])[0], "paths": unpack(saved["paths"])})
 
 
 def pack(texts: list[str]) -> np.ndarray:

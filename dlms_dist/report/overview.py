@@ -6,7 +6,7 @@ import numpy as np
 
 from dlms_dist.io.items import printable
 from dlms_dist.io.locations import redact
-from dlms_dist.report.html import picture_urls, render
+from dlms_dist.report.html import picture_urls, render, short_texts
 from dlms_dist.report.summary import summary
 from dlms_dist.workflows.jobs import Job
 from dlms_dist.workflows.result import Collection
@@ -15,6 +15,7 @@ from dlms_dist.workflows.result import Collection
 CLUSTERS = 12
 MEMBERS = 8
 _SIDE = 64
+_LONGEST_TEXT = 80
 
 
 def overview(job: Job, model: Any, collection: Collection) -> str:
@@ -34,6 +35,7 @@ def overview(job: Job, model: Any, collection: Collection) -> str:
         more=len(numbers) - len(clusters),
         names=dict(zip(shown, collection.names(shown), strict=True)),
         pictures=picture_urls(collection, shown, _SIDE),
+        texts=short_texts(collection, shown, _LONGEST_TEXT),
         side=_SIDE,
     )
     return printable(text)

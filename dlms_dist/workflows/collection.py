@@ -6,11 +6,11 @@ worker starts or any image is decoded.
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import dask
 import numpy as np
@@ -18,7 +18,7 @@ import numpy as np
 from dlms_dist.estimators.base import take_in
 from dlms_dist.io.arrays import open_store
 from dlms_dist.io.catalogue import Catalogue, Preprocessing
-from dlms_dist.io.folders import Listing, is_store
+from dlms_dist.io.folders import Listing
 from dlms_dist.io.ids import Ids, id_names, typed
 from dlms_dist.io.items import FileNames, Items, RowNumbers
 from dlms_dist.io.locations import is_url, redact
@@ -194,8 +194,6 @@ def file_digests(catalogue: Catalogue) -> dict[str, np.ndarray]:
 def find_source(
     data: Any,
     asked: Preprocessing | None = None,
-    absent: Literal["error", "fill"] = "error",
-    exclude: Sequence[str] = (),
     *,
     options: DataOptions | None = None,
     earlier: Description | None = None,
@@ -204,7 +202,7 @@ def find_source(
 
     Where the ``options`` say nothing, those of an ``earlier`` job hold if they suit these data.
     """
-    options = options or DataOptions.of(absent=absent, exclude=exclude)
+    options = options or DataOptions()
     location, hints = location_of(data), earlier.options if earlier else DataOptions()
     if not (earlier and location and earlier.location == redact(location)):
         hints = replace(hints, ids=None)  # they are another array's
@@ -212,16 +210,6 @@ def find_source(
     if isinstance(found, Listing):
         return Source(location, options, found, asked=asked or Preprocessing())
     return Source(location, options, stored=found)
-
-
-def find_array(location: str, absent: Literal["error", "fill"]) -> Source:
-    """``find_source``, for the absolute path or URL of a store or a ``.npy`` file."""
-    return find_source(location, absent=absent)
-
-
-def is_image_folder(location: str) -> bool:
-    """Whether it is a local folder, and no Zarr store."""
-    return os.path.isdir(location) and not is_store(location)
 
 
 def remember_preprocessing(model: Any, collection: Collection) -> None:
@@ -239,8 +227,6 @@ def remember_preprocessing(model: Any, collection: Collection) -> None:
 def find_source_for(
     model: Any,
     data: Any,
-    absent: Literal["error", "fill"] = "error",
-    exclude: Sequence[str] = (),
     *,
     options: DataOptions | None = None,
     earlier: Description | None = None,
@@ -251,7 +237,7 @@ def find_source_for(
     if columns := getattr(model, "columns_", None):
         earlier = earlier or Description("", DataOptions())
         earlier = replace(earlier, options=replace(earlier.options, vectors=tuple(columns)))
-    source = find_source(data, recipe, absent, exclude, options=options, earlier=earlier)
+    source = find_source(data, recipe, options=options, earlier=earlier)
     if source.listing and not recipe:
         raise ValueError(
             "the model was not fitted on 8-bit images, so it does not say how to turn files into "

@@ -53,7 +53,7 @@ class Tables:
     def about(self, collection: Collection) -> Evidence:
         """The same by row, without what names a file that was skipped."""
         rows, notes = self.source.rows(collection), skipped_note(collection.skipped)
-        notes += self.answers.notes
+        notes += [*collection.notes, *self.answers.notes]
         links, same = rows[self.answers.links], self.answers.same
         usable = (links >= 0).all(axis=1)
         lost = np.flatnonzero(~usable)

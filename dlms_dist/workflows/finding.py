@@ -18,7 +18,7 @@ from dlms_dist.blocks.sources import is_stored
 from dlms_dist.io import files
 from dlms_dist.io.archives import list_tars, list_zip
 from dlms_dist.io.arrays import ARRAY, ZarrSource, open_store
-from dlms_dist.io.catalogue import Catalogue, read_catalogue
+from dlms_dist.io.catalogue import Catalogue, read_catalogue, read_shown
 from dlms_dist.io.columns import lists, manifests
 from dlms_dist.io.columns.frames import FrameTable, is_frame
 from dlms_dist.io.columns.npz import NpzTable
@@ -200,9 +200,7 @@ class _Finder:
             options.allow("exclude", subject=f"{self.name}, which holds images")
             return self._done(self._images(place))
         if place.kind == "store":
-            store: ZarrSource = place.found
-            catalogue = read_catalogue(self.location) if store.path == ARRAY else None
-            return self._done(self._plain(store, catalogue))
+            return self._done(self._store(place.found))
         if place.kind == "npy":
             return self._done(self._plain(self._npy(place)))
         if place.kind == "list":
@@ -242,6 +240,17 @@ class _Finder:
         if place.kind == "tar":
             return list_tars(place.location, place.shards, self.excluded, _each)
         return place.found
+
+    def _store(self, store: ZarrSource) -> Rows:
+        """One of ours may know its rows' names, texts and pictures."""
+        if store.path != ARRAY:
+            return self._plain(store)
+        catalogue, (texts, originals) = read_catalogue(self.location), read_shown(self.location)
+        if originals or (catalogue and catalogue.originals):
+            self.earlier = replace(self.earlier, images=None)  # they are found already
+        rows = self._plain(store, catalogue)
+        kept = partial(_picked, texts) if texts else None
+        return replace(rows, texts=rows.texts or kept, originals=rows.originals or originals)
 
     def _npy(self, place: _Place) -> Any:
         if place.shards == [place.location] and not is_url(place.location):
@@ -422,6 +431,10 @@ def _ids(table: ItemTable, roles: Roles) -> np.ndarray | None:
         raise ValueError(
             f"{error}. If that column is not the ids, give {spelt('id_column')} another, or 'none'"
         ) from None
+
+
+def _picked(texts: list[str], rows: np.ndarray) -> list[str]:
+    return [texts[row] for row in rows]
 
 
 def _json_list(location: str) -> list[Any]:

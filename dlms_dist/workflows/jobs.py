@@ -99,10 +99,6 @@ class Job:
         return os.path.basename(redact(self.description.location)) or "data"
 
     @property
-    def exclude(self) -> Sequence[str]:
-        return self.description.options.exclude
-
-    @property
     def stores(self) -> list[str]:
         """Its store of ingested images, if it has one."""
         return [self.array] if self.array and self.ingested else []

@@ -12,7 +12,7 @@ from PIL import Image
 from dlms_dist.blocks.matrix import each
 from dlms_dist.blocks.runners import Threads
 from dlms_dist.blocks.sources import Data
-from dlms_dist.io.catalogue import Catalogue, Preprocessing
+from dlms_dist.io.catalogue import Catalogue, Preprocessing, write_shown
 from dlms_dist.io.containers.originals import Originals
 from dlms_dist.io.images import UnusableImageError, read_picture
 from dlms_dist.io.items import printable
@@ -85,6 +85,10 @@ class Collection:
         wanted, places = np.unique(np.asarray(rows, np.int64), return_inverse=True)
         cells = self.cells(wanted) if len(wanted) else []
         return ["" if cells[place] is None else str(cells[place]) for place in places]
+
+    def keep_shown(self, store: str) -> None:
+        """Write the texts, and where the pictures are, beside a copy of the rows in ``store``."""
+        write_shown(store, self.texts(np.arange(self.n_items)), self.originals)
 
     def original(self, row: int) -> bytes:
         """An item's encoded image, byte for byte. Of one with a box, it is the whole image."""

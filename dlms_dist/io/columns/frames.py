@@ -54,7 +54,14 @@ class FrameTable(ItemTable):
         return self._part(name, 0, self.n_rows)
 
     def cells(self, name: str, rows: np.ndarray) -> list[Any]:
-        return [self._part(name, row, row + 1)[0].as_py() for row in rows.tolist()]
+        series = self._series[name]
+        if hasattr(series, "iloc"):  # whose cells may be of any kind
+            return list(
+                series.iloc[rows].astype(object).where(series.notna().to_numpy()[rows], None)
+            )
+        return list(
+            series.gather(rows) if hasattr(series, "gather") else series.take(rows).to_pylist()
+        )
 
     def rows(self, columns: Sequence[str], id_column: str | None) -> np.ndarray:
         where = partial(self._where, id_column)
