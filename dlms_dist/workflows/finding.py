@@ -299,7 +299,8 @@ class _Finder:
         if given.lower().endswith(lists.SUFFIXES):
             key = key or (self.earlier.id_column if given == self.earlier.ids else None)
             names = "" if key else f"{ITEM_NAMES}|{PATH_NAMES}|(image|img|item|file|doc|sample)id"
-            sheet = lists.read_list(given, key or "id", names, "id_column")
+            advice = f"name the column with {spelt('id_column')}"
+            sheet = lists.read_list(given, key or "id", names, advice)
             return sheet, sheet.key
         place = _look_at(given, Exclusions(()))
         if place.kind != "parquet":
@@ -316,7 +317,11 @@ class _Finder:
         options.allow("id_column", "image_column", "images", "exclude", subject="a list of images")
         key = options.image_column or (self.earlier.image_column if self._is_again else None)
         names = "" if key else PATH_NAMES
-        table = lists.read_list(self.location, key or "path", names, "image_column", is_image)
+        advice = (
+            f"as data, it must list images: name their column with {spelt('image_column')}. "
+            "Vectors are read from Parquet, NumPy's files, Zarr or a data frame"
+        )
+        table = lists.read_list(self.location, key or "path", names, advice, is_image)
         return self._listing(
             table, choose_roles(table, replace(options, image_column=table.key), self.earlier)
         )

@@ -204,8 +204,8 @@ def test_fit_reports_hiding(dlms):
 @pytest.mark.parametrize(
     ("command", "error"),
     [
-        ("cluster absent.zarr", "no folder, Zarr store or .npy file at"),
-        ("cluster pairs.csv", "is not a folder of images"),
+        ("cluster absent.zarr", "no folder, Zarr store or file at"),
+        ("cluster pairs.csv", "as data, it must list images"),
         ("cluster rows.npy --pairs absent.csv", "no file at absent.csv"),
         ("cluster rows.npy --clusters 500", "more than the 240 items"),
         ("cluster rows.npy --features any", "are for a folder of images"),

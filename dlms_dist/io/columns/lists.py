@@ -14,7 +14,6 @@ lazy import pyarrow.compute as pc
 from dlms_dist.io.columns.frames import FrameTable
 from dlms_dist.io.containers.stored import StoredFile
 from dlms_dist.io.locations import redact
-from dlms_dist.io.options import spelt
 from dlms_dist.io.remote import fetch
 from dlms_dist.io.tables import MAX_BYTES, Table, heading, read_table
 
@@ -49,12 +48,13 @@ def read_list(
     location: str,
     key: str,
     others: str,
-    option: str,
+    advice: str,
     is_item: Callable[[str], bool] = lambda _: False,
 ) -> ListTable:
     """The table that has a column ``key``, or one of the ``others``; or just that column.
 
-    ``option`` names another. ``is_item`` tells its cells, by which an open quote is found.
+    ``advice`` ends the error if it has none. ``is_item`` tells its cells, by which an open quote
+    is found.
     """
     name, is_plain = redact(location), location.lower().endswith(".txt")
     lines = [] if location.lower().endswith(".xlsx") else _lines(location)
@@ -68,7 +68,7 @@ def read_list(
                 table = read_table(location, {key: ""}, is_item, by_name=True)
         except ValueError as error:
             if not lines or (2 * sum(divided) > len(head) and not is_plain):
-                raise ValueError(f"{error}; name the column with {spelt(option)}") from None
+                raise ValueError(f"{error}; {advice}") from None
         else:
             if not lines or len(table.header or ()) > 1:
                 return _columns(location, table, is_item)
