@@ -104,6 +104,6 @@ def _listing(
         stamps.append(stamp(name, place[0], mark))
         files.append(paths[stored.location])
         places.append((stored.size, stored.version, *place))
-    originals = Originals(root, files, kind, np.array(places, np.int64))
+    originals = Originals(root, files, kind, np.array(places, np.int64), members=names)
     n_bytes = sum(place[2] for place in places)
     return Listing(location, names, np.array(stamps, np.int64), n_bytes, skipped, originals)

@@ -220,11 +220,16 @@ def read_shown(store: str) -> tuple[list[str] | None, Originals | None]:
 
 
 def _packed(originals: Originals) -> dict[str, Any]:
-    return vars(originals) | {"root": pack([originals.root]), "paths": pack(list(originals.paths))}
+    return vars(originals) | {
+        "root": pack([originals.root]),
+        "paths": pack(list(originals.paths)),
+        "members": pack([name.replace("\0", " ") for name in originals.members or ()]),
+    }
 
 
 def _unpacked(saved: dict[str, Any]) -> Originals:
-    return Originals(**saved | {"root": unpack(saved["root"])[0], "paths": unpack(saved["paths"])})
+    (root,), paths, members = (unpack(saved[name]) for name in ("root", "paths", "members"))
+    return Originals(**saved | {"root": root, "paths": paths, "members": members or None})
 
 
 def pack(texts: list[str]) -> np.ndarray:

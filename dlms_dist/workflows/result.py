@@ -13,7 +13,7 @@ from dlms_dist.blocks.matrix import each
 from dlms_dist.blocks.runners import Threads
 from dlms_dist.blocks.sources import Data
 from dlms_dist.io.catalogue import Catalogue, Preprocessing, write_shown
-from dlms_dist.io.containers.originals import Originals
+from dlms_dist.io.containers.originals import Original, Originals
 from dlms_dist.io.images import UnusableImageError, read_picture
 from dlms_dist.io.items import printable
 from dlms_dist.solvers.common.pairs import Pairs
@@ -90,11 +90,11 @@ class Collection:
         """Write the texts, and where the pictures are, beside a copy of the rows in ``store``."""
         write_shown(store, self.texts(np.arange(self.n_items)), self.originals)
 
-    def original(self, row: int) -> bytes:
-        """An item's encoded image, byte for byte. Of one with a box, it is the whole image."""
-        if not (self.originals and self.originals.paths[row]):
-            raise LookupError(f"item {self.names([row])[0]!r} of {self.title} has no image file")
-        return self.originals.content(row)
+    def original(self, row: int) -> Original:
+        """An item's image file. Of an item with a box, it is the whole image."""
+        for _, original in self.originals[np.array([row])].read() if self.originals else ():
+            return original
+        raise LookupError(f"item {self.names([row])[0]!r} of {self.title} has no image file")
 
     def pictures(self, rows: Rows, side: int) -> list[Image.Image] | None:
         """The items, in any order, as grey or RGB images with no side longer than ``side``.

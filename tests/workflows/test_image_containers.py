@@ -88,9 +88,9 @@ def test_every_container_gives_the_store_of_a_folder(form, expected, tmp_path):
     assert sorted(os.listdir("store")) == ["data", "index", "zarr.json"]
     collection = opened("store")  # the store alone knows where its images are
     np.testing.assert_array_equal(rows_of(collection), [IMAGES[name] for name in catalogue.items])
-    assert [collection.original(row) for row in (7, 0)] == [
-        FILES[catalogue.items[r]] for r in (7, 0)
-    ]
+    files = [(os.path.basename(name), FILES[name]) for name in catalogue.items]
+    assert [collection.original(row) for row in (7, 0)] == [files[7], files[0]]
+    assert dict(collection.originals.read()) == dict(enumerate(files))
     assert (collection.folder is None) == (form != "manifest")
 
 
@@ -213,6 +213,8 @@ def test_parquet_images_go_by_id_or_row_and_are_read_from_tall_groups(tmp_path, 
         write_parquet(f"{name}.parquet", {"jpg": cells} | more, **options)
         collection = opened(f"{name}.parquet", tmp_path / name)
         assert collection.skipped == {str(ids[0]): "empty file"}
+        row = collection.keys.tolist().index(ids[4])
+        assert collection.original(row) == (f"{name}-4.png", cells[4])
         images = dict(zip(ids, IMAGES.values(), strict=True))
         np.testing.assert_array_equal(rows_of(collection), [images[id] for id in collection.keys])
 
@@ -284,7 +286,8 @@ def test_a_manifest_with_boxes(images, tmp_path):
         np.testing.assert_array_equal(picture, parts[name])
     row = collection.items.index("kind0/1.png#xywh=2,3,8,9")
     np.testing.assert_array_equal(rows_of(collection)[row], one[3:12, 2:10])
-    assert collection.original(row) == FILES["kind0/1.png"] and collection.folder is None
+    assert collection.original(row) == ("1.png", FILES["kind0/1.png"])
+    assert collection.folder is None
     assert list(collection.skipped.values()) == [
         "no such file",
         "its box lies outside its 20 x 24 pixels",
@@ -342,7 +345,9 @@ def test_ids_are_tied_to_their_pictures(tmp_path):
         *shown, absent = collection.pictures(range(4), 50)
         np.testing.assert_array_equal(shown, pictures)
         assert absent.getextrema() == (128, 128)
-        assert collection.original(1) == numbered["x/7.png"]
+        assert collection.original(1) == ("7.png", numbered["x/7.png"])
+        with pytest.raises(LookupError, match="has no image file"):
+            collection.original(3)
         assert isinstance(data, str) or "for 1 of the items" in collection.notes[0]
     with pytest.raises(FileNotFoundError, match="named for any item, such as '0'"):
         found(X, images="files")

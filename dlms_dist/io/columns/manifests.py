@@ -34,8 +34,10 @@ _ABSENT = "no such file"
 
 def encoded_originals(table: ItemTable, column: str) -> Originals:
     """The images in a column of bytes, or of structs with the field ``bytes``."""
-    kind = table.types[column]
+    kind, members = table.types[column], None
     if isinstance(kind, pa.StructType) and kind.get_field_index("bytes") >= 0:
+        if isinstance(table, ParquetTable) and "path" in kind.names:
+            members = [path or "" for path in table.column(f"{column}.path").to_pylist()]
         column = f"{column}.bytes"
     elif not is_binary(kind):
         raise ValueError(f"{column!r} of {table.name} holds {kind}, and not images or their paths")
@@ -47,16 +49,17 @@ def encoded_originals(table: ItemTable, column: str) -> Originals:
     files = np.array([(file.size, file.version) for file in table.files], np.int64)
     rows = np.arange(table.edges[-1]) - table.edges[:-1].repeat(counts)
     places = np.column_stack([files.repeat(counts, axis=0), rows])
-    return Originals(root, paths.repeat(counts).tolist(), "parquet", places, column=column)
+    holders = paths.repeat(counts).tolist()
+    return Originals(root, holders, "parquet", places, column=column, members=members)
 
 
 def list_encoded(table: ItemTable, column: str, ids: np.ndarray | None) -> Listing:
     """Without ``ids``, images go by the paths that are stored with them, or else by row."""
     originals, names = encoded_originals(table, column), None
     assert isinstance(table, ParquetTable) and originals.places is not None
-    if ids is None and originals.column != column:
-        with suppress(ValueError, StopIteration):
-            names = id_names(as_ids(table.column(f"{column}.path"), column))
+    if ids is None and originals.members:
+        with suppress(ValueError):
+            names = id_names(as_ids(originals.members, column))
     if names is None:
         ids = np.arange(len(originals)) if ids is None else ids
         names = id_names(ids)

@@ -8,9 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
-from typing import Any, Literal
+from pathlib import PurePosixPath
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+lazy from PIL import Image
 
 from dlms_dist.io import files
 from dlms_dist.io.containers import tars, zips
@@ -26,13 +28,21 @@ _REQUESTS_AT_ONCE = 8
 _TASKS_A_STREAM = 4
 
 
+class Original(NamedTuple):
+    """An encoded image, byte for byte, and its file's ``name`` without any folder."""
+
+    name: str
+    content: bytes
+
+
 @dataclass(frozen=True, eq=False)
 class Originals:
     """Item ``i`` is in the file ``paths[i]``, from ``root``. An empty path is no image.
 
     Unless that file is the image, ``places[i]`` has the file's size and version, and then what the
     reader of its ``kind`` needs. ``boxes[i]`` is the left, top, right and bottom of the part that
-    counts, or zeros for all of it. ``column`` is that of a Parquet file.
+    counts, or zeros for all of it. ``column`` is that of a Parquet file. ``members[i]`` is the
+    image's own path in its container, where it has one.
     """
 
     root: str
@@ -41,6 +51,7 @@ class Originals:
     places: np.ndarray | None = None
     boxes: np.ndarray | None = None
     column: str = ""
+    members: Sequence[str] | None = None
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -50,6 +61,7 @@ class Originals:
         return replace(
             self,
             paths=[self.paths[row] if row >= 0 else "" for row in rows.tolist()],
+            members=self.members and [self.members[row] for row in rows.tolist()],
             places=None if self.places is None else self.places[rows],
             boxes=None if self.boxes is None else self.boxes[rows],
         )
@@ -127,10 +139,28 @@ class Originals:
             box = () if self.boxes is None else tuple(self.boxes[row].tolist())
             yield row, Crop(file, box) if any(box) else file
 
-    def content(self, row: int) -> bytes:
-        """The whole encoded image of an item, whatever its box."""
-        (file,) = self[np.array([row])]._files(missing_ok=False)
-        return fetch(file) if isinstance(file, str) else file.getvalue()
+    def read(self) -> Iterator[tuple[int, Original]]:
+        """Each item's number and its whole file, whatever its box, in the stored order.
+
+        Items that have no image are left out.
+        """
+        order = [row for row in self.stored_order().tolist() if self.paths[row]]
+        for row, file in zip(order, self[np.array(order, np.int64)]._files(False), strict=True):
+            if content := fetch(file) if isinstance(file, str) else file.getvalue():
+                yield row, Original(self._name(row, content), content)
+
+    def _name(self, row: int, content: bytes) -> str:
+        """An image that was stored with no name is called after its place and its format."""
+        holder = PurePosixPath(self.paths[row])
+        if self.places is None:
+            return holder.name
+        name = PurePosixPath(self.members[row].replace("\\", "/") if self.members else "").name
+        if name not in ("", ".."):
+            return name
+        name = f"{holder.stem}-{self.places[row, 2]}"
+        with suppress(OSError, Image.DecompressionBombError):
+            return f"{name}.{Image.open(io.BytesIO(content)).format}".lower()
+        return name
 
     def _files(self, missing_ok: bool) -> Iterator[Any]:
         """Each item's local path, or its content as a file. The items are in the stored order."""
