@@ -32,6 +32,14 @@ def unit_atoms(p, d, seed=0):
     return atoms / np.linalg.norm(atoms, axis=1, keepdims=True)
 
 
+def planted(seed):
+    """The K-SVD paper's experiment: 50 atoms of 20 values, three to a row, at 30 dB."""
+    rng, D = np.random.default_rng(seed), unit_atoms(50, 20, seed)
+    chosen = rng.random((2000, 50)).argsort(axis=1)[:, :3]
+    X = np.einsum("it,itd->id", rng.standard_normal((2000, 3)), D[chosen])
+    return X + 0.03 * X.std() * rng.standard_normal(X.shape), D
+
+
 def stored(X, chunks, store=None, **options):
     """X as a Zarr array with every chunk written, in memory unless ``store`` is given."""
     config = {"write_empty_chunks": True}

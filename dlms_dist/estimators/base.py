@@ -1,16 +1,17 @@
 """What the estimators share: taking in data, giving back results, and saving."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from dlms_dist.blocks.expansion import expand
 from dlms_dist.blocks.matrix import Blocks
 from dlms_dist.blocks.plan import Plan
 from dlms_dist.blocks.runners import serial_blas
@@ -106,6 +107,23 @@ def check_projection(Z: Any, width: int) -> Any:
     return Z
 
 
+def give_back_rows(
+    codes: Any, factors: Sequence[np.ndarray], offset: np.ndarray | float = 0, name: str = "Z"
+) -> Any:
+    """Dense or sparse ``codes`` times each of ``factors``, plus ``offset``; lazy if stored."""
+    if issparse(getattr(codes, "_meta", None)):
+        codes = codes.copy().compute_chunk_sizes() if np.isnan(codes.shape).any() else codes
+    elif is_stored(codes):
+        data = take_in(codes)
+        codes = data.blocks.to_dask("read-store", np.empty((0, 0), data.dtype), (data.width,))
+    else:
+        options = {"accept_sparse": "csr", "ensure_2d": False, "ensure_min_samples": 0}
+        codes = check_array(codes, **options, allow_nd=True, input_name=name)
+    if codes.shape[-1] != len(factors[0]):
+        raise ValueError(f"{name} must have shape (n, {len(factors[0])}), got {codes.shape}")
+    return expand(codes, factors, offset)
+
+
 def size(name: str, given: Any, default: int, most: int, limit: str) -> int:
     """A size: ``default``, shrunk to fit, or the ``given`` one, which must not exceed ``most``."""
     if given is None:
@@ -139,6 +157,13 @@ def number(
     return real
 
 
+def flag(name: str, value: Any) -> bool:
+    """``value``, which must be True or False."""
+    if not isinstance(value, bool | np.bool):
+        raise ValueError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
 def choice(name: str, value: Any, *options: str) -> str:
     """``value``, which must be one of ``options``."""
     if not isinstance(value, str) or value not in options:
@@ -168,19 +193,27 @@ class Estimator(BaseEstimator):
         return tags
 
     @contextmanager
-    def _fitting(self, X: Any, checkpoint: Checkpoint | None = None) -> Iterator[Data]:
-        """The data for a fit. If the fit fails, the estimator is left as it was."""
+    def _fitting(
+        self, X: Any, checkpoint: Checkpoint | None = None, resumed: bool = False
+    ) -> Iterator[Data]:
+        """The data for a fit. If the fit fails, the estimator is left as it was.
+
+        A fit that is ``resumed`` from the one before needs data like that one's.
+        """
         before = dict(vars(self))
         rows = _as_array(X)
         data = take_in(rows, checkpoint.plan if checkpoint else None)
         _require_channels_last(data.item_shape)
         try:
-            validate_data(self, X, skip_check_array=True, ensure_2d=False)  # column names
-            if hasattr(X, "columns"):
-                frames.refuse_ids(rows, getattr(self, "feature_names_in_", range(data.width)))
-            self.n_features_in_ = data.width
-            self.item_shape_ = data.item_shape
-            self._note_preprocessing(X, data)
+            validate_data(self, X, skip_check_array=True, ensure_2d=False, reset=not resumed)
+            if resumed:
+                self._require_alike(X, data)
+            else:
+                if hasattr(X, "columns"):
+                    frames.refuse_ids(rows, getattr(self, "feature_names_in_", range(data.width)))
+                self.n_features_in_ = data.width
+                self.item_shape_ = data.item_shape
+                self._note_preprocessing(X, data)
             with serial_blas, data.runner.span(f"{type(self).__name__}.fit"):
                 yield data
         except BaseException:
@@ -197,13 +230,19 @@ class Estimator(BaseEstimator):
         """Data for a fitted model: items of the shape that it was fitted on, or their flat rows."""
         check_is_fitted(self)
         validate_data(self, X, skip_check_array=True, ensure_2d=False, reset=False)
-        data, name = take_in(X), type(self).__name__
+        return self._require_alike(X, take_in(X))
+
+    def _require_width(self, data: Data) -> Data:
         if data.width != self.n_features_in_:
             raise ValueError(
-                f"X has {data.width} features, but {name} is expecting "
+                f"X has {data.width} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input"
             )
-        shapes = (self.item_shape_, data.item_shape)
+        return data
+
+    def _require_alike(self, X: Any, data: Data) -> Data:
+        self._require_width(data)
+        shapes, name = (self.item_shape_, data.item_shape), type(self).__name__
         ours, theirs = ([side for side in shape if side > 1] for shape in shapes)
         if min(len(ours), len(theirs)) > 1 and ours != theirs:
             raise ValueError(

@@ -2,14 +2,22 @@
 
 from typing import Any
 
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
 from dlms_dist.blocks.matrix import Blocks
 from dlms_dist.blocks.sources import Data
-from dlms_dist.estimators.base import choice, give_back_codes, number
-from dlms_dist.estimators.coding import dictionary_sizes
+from dlms_dist.estimators.base import choice, give_back_codes, give_back_rows, number
 from dlms_dist.estimators.projection import Projection
-from dlms_dist.kernels.codes import encode
-from dlms_dist.kernels.pursuit import Coder
-from dlms_dist.solvers.dlms.dictionary import code
+from dlms_dist.estimators.rules import (
+    count_atoms,
+    keep_rule,
+    kept_rule,
+    require_exact_update,
+    resolve,
+)
+from dlms_dist.estimators.starts import given_atoms, is_warm, require_same_size
+from dlms_dist.kernels.coders import Rule, coding_squares, encode
 from dlms_dist.solvers.dlms.joint import Settings, State
 from dlms_dist.solvers.dlms.objective import Objective
 
@@ -28,8 +36,13 @@ class DLMS(Projection):
         p, the size of the dictionary. By default 1.6 k, at most n.
     n_nonzero_coefs : int, optional
         T, the most atoms in a code. By default 5, at most k / 2.
+    alpha, l2 : float, optional
+    positive_code : bool
+        With any of these, codes are the lasso's, as in ``sparse_encode``, and twice its mean
+        penalty is added to ``||XP - YD||^2 / n``.
     dict_update : {"bcd", "ksvd"}
-        ``"ksvd"`` is the paper's Algorithm 1, and takes one round of tasks for each atom.
+        ``"ksvd"`` is the paper's Algorithm 1, and takes one round of tasks for each atom. It
+        does not take the lasso.
     pair_weight : float
         The must-links' weight against the reconstruction error.
     ridge : float
@@ -43,6 +56,10 @@ class DLMS(Projection):
         A fixed lambda, which makes the objective the paper's (10).
     init : {"pca", "random"}
         ``"pca"`` starts from the best projection within a sample's leading principal directions.
+    dict_init : array of shape (p, k), or (p, d) or (p, h, w[, c]), optional
+        The atoms to start from. Atoms as wide as the rows are projected by the first P.
+    warm_start : bool
+        A second ``fit`` starts from the projection and the atoms of the first.
     step : float, optional
         The paper's fixed step (Algorithm 2), in units of 1 / tr C. By default each iteration
         finds the best projection along the gradient, and the objective never rises.
@@ -64,7 +81,10 @@ class DLMS(Projection):
     objective_ : ndarray of shape (n_iter_ + 1,)
         The objective as measured at the start and after each iteration.
     n_iter_ : int
-    n_nonzero_coefs_ : int
+    method_ : {"omp", "lasso"}
+    n_nonzero_coefs_ : int, or None for the lasso
+    penalty_ : dict
+        The lasso's ``alpha``, ``l2`` and ``positive``.
     stop_reason_ : {"tol", "max_iter", "stationary"}
         ``"stationary"`` means that one more iteration did not lower the objective at all.
     """
@@ -75,12 +95,17 @@ class DLMS(Projection):
         n_atoms: int | None = None,
         n_nonzero_coefs: int | None = None,
         *,
+        alpha: float | None = None,
+        l2: float | None = None,
+        positive_code: bool = False,
         dict_update: str = "bcd",
         pair_weight: float = 10.0,
         ridge: float = 1.0,
         shrinkage: float = 1.0,
         ratio: float | None = None,
         init: str = "pca",
+        dict_init: Any = None,
+        warm_start: bool = False,
         step: float | None = None,
         max_iter: int = 20,
         tol: float = 0.01,
@@ -90,34 +115,60 @@ class DLMS(Projection):
         self.n_components = n_components
         self.n_atoms = n_atoms
         self.n_nonzero_coefs = n_nonzero_coefs
+        self.alpha = alpha
+        self.l2 = l2
+        self.positive_code = positive_code
         self.dict_update = dict_update
         self.pair_weight = pair_weight
         self.ridge = ridge
         self.shrinkage = shrinkage
         self.ratio = ratio
         self.init = init
+        self.dict_init = dict_init
+        self.warm_start = warm_start
         self.step = step
         self.max_iter = max_iter
         self.tol = tol
         self.checkpoint = checkpoint
         self.random_state = random_state
 
-    def encode(self, X: Any) -> Any:
-        """Sparse codes of the projection, of shape (n, p), as CSR; lazy for stored X."""
+    def encode(self, X: Any, **options: Any) -> Any:
+        """Sparse codes of the projection, of shape (n, p), as CSR; lazy for stored X.
+
+        ``options`` of ``sparse_encode``, other than a mask, take the place of the model's.
+        """
         data = self._new_data(X)
-        codes = self._project(data).map(encode, coder=self._coder(data))
+        if options.pop("mask", None) is not None:
+            raise ValueError("DLMS takes no mask: a projection needs every value of a row")
+        rule = resolve(self.dictionary_.shape, kept_rule(self), **options)
+        codes = self._project(data).map(encode, coder=rule.coder(self.dictionary_, data.float_type))
         return give_back_codes(data, codes, len(self.dictionary_))
 
-    def _coder(self, data: Data) -> Coder:
-        return Coder(self.dictionary_, self.n_nonzero_coefs_, data.float_type)
+    def decode(self, codes: Any) -> Any:
+        """The flat rows, of shape (n, d), that ``codes`` stand for; lazy for stored codes."""
+        check_is_fitted(self)
+        return give_back_rows(codes, [self.dictionary_, self.components_], self.mean_, "codes")
 
     def _coding_error(self, rows: Blocks, data: Data) -> float:
-        return code(rows, self._coder(data)).error
+        coder = kept_rule(self).coder(self.dictionary_, data.float_type)
+        return rows.sum("sparse-code", coding_squares, coder=coder)[0]
+
+    def _is_warm(self) -> bool:
+        return is_warm(self)
+
+    def _start(self, data: Data, k: int) -> tuple[np.ndarray | None, np.ndarray | None]:
+        if self._is_warm():
+            return np.ascontiguousarray(self.components_.T), self.dictionary_
+        return None, given_atoms(self.dict_init, k, data.width)
 
     def _problem(self, data: Data, k: int) -> tuple[Objective, Settings]:
-        p, self.n_nonzero_coefs_ = dictionary_sizes(
-            self.n_atoms, self.n_nonzero_coefs, min(round(1.6 * k), data.n_rows), k
-        )
+        asked, atoms = self.n_atoms, self._start(data, k)[1]
+        if atoms is not None:
+            asked = require_same_size("n_atoms", asked, len(atoms), self._is_warm())
+        p = count_atoms(asked, self.n_nonzero_coefs, min(round(1.6 * k), data.n_rows))
+        penalty = {"alpha": self.alpha, "l2": self.l2, "positive": self.positive_code}
+        rule = resolve((p, k), Rule(), n_nonzero_coefs=self.n_nonzero_coefs, **penalty)
+        keep_rule(self, rule)
         objective = Objective(
             pair_weight=number("pair_weight", self.pair_weight),
             ridge=number("ridge", self.ridge),
@@ -127,8 +178,8 @@ class DLMS(Projection):
         return objective, Settings(
             n_components=k,
             n_atoms=p,
-            n_nonzero=self.n_nonzero_coefs_,
-            dict_update=choice("dict_update", self.dict_update, "bcd", "ksvd"),
+            rule=rule,
+            dict_update=require_exact_update(rule, self.dict_update),
             init=choice("init", self.init, "pca", "random"),
             step=None if self.step is None else number("step", self.step, positive=True),
         )

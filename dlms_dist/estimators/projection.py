@@ -13,13 +13,14 @@ from dlms_dist.blocks.matrix import Blocks
 from dlms_dist.blocks.sources import Data
 from dlms_dist.estimators.base import (
     Estimator,
-    check_projection,
     give_back,
+    give_back_rows,
     number,
     pairs_for,
     size,
     whole_number,
 )
+from dlms_dist.estimators.starts import digest, require_same_size
 from dlms_dist.kernels import dense
 from dlms_dist.solvers.common.centred import project_rows
 from dlms_dist.solvers.common.descent import Checkpoint, descend
@@ -83,14 +84,17 @@ class Projection(Embedding):
             Row numbers of pairs that are the same, and that are different.
         """
         checkpoint = None if self.checkpoint is None else Checkpoint(self.checkpoint)
-        with self._fitting(X, checkpoint) as data:
+        with self._fitting(X, checkpoint, resumed=self._is_warm()) as data:
             self._solve(data, pairs_for(X, data, must_link, cannot_link), checkpoint)
         return self
 
     def inverse_transform(self, Z: Any) -> Any:
-        """The flat rows, of shape (n, d), nearest to the data that have the projection ``Z``."""
+        """The flat rows, of shape (n, d), nearest to the data that have the projection ``Z``.
+
+        They are lazy for stored ``Z``.
+        """
         check_is_fitted(self)
-        return check_projection(Z, self._n_features_out) @ self.components_ + self.mean_
+        return give_back_rows(Z, [self.components_], self.mean_)
 
     def score(
         self, X: Any, y: Any = None, *, must_link: Any = None, cannot_link: Any = None
@@ -115,10 +119,21 @@ class Projection(Embedding):
     def _coding_error(self, rows: Blocks, data: Data) -> float:
         return 0.0
 
+    def _is_warm(self) -> bool:
+        return False
+
+    def _start(self, data: Data, k: int) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The P and the D to start from, where they are not to be found anew."""
+        return None, None
+
     def _solve(self, data: Data, pairs: Pairs, checkpoint: Checkpoint | None) -> State:
         n, d = data.n_rows, data.width
         limit = f"X allows: it has n_samples = {n} and n_features = {d}"
-        k = size("n_components", self.n_components, min(50, n - 1), min(n, d), limit)
+        asked = self.n_components
+        if self._is_warm():
+            asked = require_same_size("n_components", asked, len(self.components_), True)
+        k = size("n_components", asked, min(50, n - 1), min(n, d), limit)
+        start = self._start(data, k)
         objective, settings = self._problem(data, k)
         if not len(pairs.cannot):
             objective = replace(objective, shrinkage=1.0)
@@ -127,14 +142,17 @@ class Projection(Embedding):
         if max_iter or checkpoint or n <= 10 * 4096:  # the sample is then a good part of a read
             data = data.cached()
         if checkpoint:
-            checkpoint.bind(data, pairs, asdict(objective) | asdict(settings) | {"seed": seed})
+            identity = asdict(objective) | settings.identity() | {"seed": seed}
+            checkpoint.bind(
+                data, pairs, identity | ({"start": at} if (at := digest(*start)) else {})
+            )
         solver = Solver(data, pairs, objective, settings, seed)
         saved = checkpoint.saved if checkpoint else None
         result = descend(
             type(self).__name__,
             solver.iterate(solver.resume(saved["state"]), len(saved["history"]) - 1)
             if saved
-            else solver.iterate(solver.start(), 0),
+            else solver.iterate(solver.start(*start), 0),
             objective=lambda state: state.objective,
             record=State.record,
             max_iter=max_iter,

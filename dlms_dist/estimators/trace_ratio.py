@@ -5,6 +5,7 @@ from typing import Any
 from dlms_dist.blocks.sources import Data
 from dlms_dist.estimators.base import choice, number
 from dlms_dist.estimators.projection import Projection
+from dlms_dist.kernels.coders import Rule
 from dlms_dist.solvers.dlms.joint import Settings
 from dlms_dist.solvers.dlms.objective import Objective
 
@@ -41,4 +42,6 @@ class TraceRatio(Projection):
     def _problem(self, data: Data, k: int) -> tuple[Objective, Settings]:
         ridge, shrinkage = number("ridge", self.ridge), number("shrinkage", self.shrinkage, 1)
         init = choice("init", self.init, "pca", "random")
-        return Objective(1.0, ridge, shrinkage), Settings(k, 0, 0, "bcd", init, None)
+        return Objective(1.0, ridge, shrinkage), Settings(
+            k, 0, Rule(n_nonzero=0), "bcd", init, None
+        )

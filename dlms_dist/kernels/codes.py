@@ -3,68 +3,99 @@
 from typing import Any
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 from dlms_dist.kernels.jit import frozen, kernel
-from dlms_dist.kernels.pursuit import Coder, Codes
+from dlms_dist.kernels.pursuit import MAX_ATOMS, Codes, Ragged
+from dlms_dist.kernels.simd import LANES, count_below
 
 #: BLAS accounts for the atoms outside a group of this many, which is nearly all of the work.
 _SWEEP_ATOMS = 32
 
 
+def _spans(codes: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """``Codes``, ``Ragged`` or CSR as where each row starts, and flat atoms and values."""
+    if isinstance(codes, Codes):
+        atoms, values = codes.atoms.ravel(), codes.values.ravel()
+        starts = np.arange(0, len(atoms) + 1, codes.atoms.shape[1])
+    elif isinstance(codes, Ragged):
+        starts, atoms, values = codes[:3]
+    else:
+        starts, atoms, values = codes.indptr, codes.indices, codes.data
+    return frozen(starts, np.int64).view(np.uint64), frozen(atoms, np.int16), frozen(values)
+
+
 @kernel
 def _accumulate(
-    atoms: np.ndarray, values: np.ndarray, rows: np.ndarray, gram: np.ndarray, cross: np.ndarray
+    starts: np.ndarray,
+    atoms: np.ndarray,
+    values: np.ndarray,
+    rows: np.ndarray,
+    gram: np.ndarray,
+    cross: np.ndarray,
 ) -> None:
-    for i in range(len(atoms)):
-        for t in range(atoms.shape[1]):
-            j, value = atoms[i, t], np.float64(values[i, t])
+    for i in range(len(rows)):
+        for t in range(starts[i], starts[i + 1]):
+            j, value = atoms[t], np.float64(values[t])
             if j < 0:
                 break
-            for s in range(atoms.shape[1]):
-                if atoms[i, s] >= 0:
-                    gram[j, atoms[i, s]] += value * values[i, s]
+            for s in range(starts[i], starts[i + 1]):
+                if atoms[s] >= 0:
+                    gram[j, atoms[s]] += value * values[s]
             for column in range(rows.shape[1]):
                 cross[j, column] += value * rows[i, column]
 
 
-def code_products(rows: np.ndarray, codes: Codes, *, n_atoms: int) -> tuple[np.ndarray, np.ndarray]:
+def code_products(rows: np.ndarray, codes: Any, *, n_atoms: int) -> tuple[np.ndarray, np.ndarray]:
     """Y'Y and Y'Z, for the rows Z."""
     gram, cross = np.zeros((n_atoms, n_atoms)), np.zeros((n_atoms, rows.shape[1]))
-    _accumulate(
-        frozen(codes.atoms), frozen(codes.values), frozen(rows, codes.values.dtype), gram, cross
-    )
+    starts, atoms, values = _spans(codes)
+    _accumulate(starts, atoms, values, frozen(rows, values.dtype), gram, cross)
     return gram, cross
 
 
 @kernel
 def _subtract(
-    atoms: np.ndarray, values: np.ndarray, dictionary: np.ndarray, out: np.ndarray
+    starts: np.ndarray,
+    atoms: np.ndarray,
+    values: np.ndarray,
+    dictionary: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    for i in range(len(atoms)):
-        for t in range(atoms.shape[1]):
-            j, value = atoms[i, t], values[i, t]
+    for i in range(len(out)):
+        for t in range(starts[i], starts[i + 1]):
+            j, value = atoms[t], values[t]
             if j >= 0:
                 for column in range(out.shape[1]):
                     out[i, column] -= value * dictionary[j, column]
 
 
-def residual(rows: np.ndarray, codes: Codes, dictionary: np.ndarray) -> np.ndarray:
+def residual(rows: np.ndarray, codes: Any, dictionary: np.ndarray) -> np.ndarray:
     """Z - YD."""
-    out = np.array(rows, dtype=codes.values.dtype, order="C")
-    _subtract(frozen(codes.atoms), frozen(codes.values), frozen(dictionary, out.dtype), out)
+    starts, atoms, values = _spans(codes)
+    out = np.array(rows, dtype=values.dtype, order="C")
+    _subtract(starts, atoms, values, frozen(dictionary, out.dtype), out)
     return out
 
 
-def sweep_atoms(dictionary: np.ndarray, gram: np.ndarray, cross: np.ndarray, unit: bool) -> None:
-    """Replace each used atom in turn by the best one, given Y'Y, Y'Z and the other atoms."""
+def sweep_atoms(
+    dictionary: np.ndarray, gram: np.ndarray, cross: np.ndarray, unit: bool, positive: bool = False
+) -> None:
+    """Replace each used atom in turn by the best one, given Y'Y, Y'Z and the other atoms.
+
+    It is the best among the ``unit`` or the ``positive`` ones, if asked.
+    """
+    least = 0.0 if positive else -np.inf
     for first in range(0, len(dictionary), _SWEEP_ATOMS):
         group = slice(first, first + _SWEEP_ATOMS)
         pulls = cross[group] - gram[group] @ dictionary
-        _sweep_group(dictionary[group], frozen(gram[group, group]), pulls, unit)
+        _sweep_group(dictionary[group], frozen(gram[group, group]), pulls, unit, least)
 
 
 @kernel
-def _sweep_group(atoms: np.ndarray, gram: np.ndarray, pulls: np.ndarray, unit: bool) -> None:
+def _sweep_group(
+    atoms: np.ndarray, gram: np.ndarray, pulls: np.ndarray, unit: bool, least: float
+) -> None:
     """``pulls`` is Y'(Z - YD) for these atoms, and is kept so as each one moves."""
     move = np.empty(atoms.shape[1])
     for j in range(len(atoms)):
@@ -72,7 +103,7 @@ def _sweep_group(atoms: np.ndarray, gram: np.ndarray, pulls: np.ndarray, unit: b
             continue
         square = 0.0
         for column in range(len(move)):
-            move[column] = pulls[j, column] + gram[j, j] * atoms[j, column]
+            move[column] = max(least, pulls[j, column] + gram[j, j] * atoms[j, column])
             square += move[column] * move[column]
         if square > 0:
             scale = 1 / (np.sqrt(square) if unit else gram[j, j])
@@ -139,43 +170,37 @@ def power_iterate(matrix: np.ndarray, vector: np.ndarray, tolerance: float) -> b
     return False
 
 
-def to_csr(codes: Codes, n_atoms: int) -> Any:
+def to_csr(codes: Codes | Ragged, n_atoms: int) -> Any:
     """The codes as a SciPy CSR array with sorted columns."""
-    from scipy.sparse import csr_array
-
-    index = np.int32 if codes.atoms.size < 2**31 else np.int64
-    pointers = np.zeros(len(codes.atoms) + 1, index)
-    columns, data = np.empty(codes.atoms.size, index), np.empty_like(codes.values).ravel()
-    _compress(frozen(codes.atoms), frozen(codes.values), pointers, columns, data)
-    used = pointers[-1]
-    return csr_array((data[:used], columns[:used], pointers), shape=(len(codes.atoms), n_atoms))
+    starts, atoms, values = _spans(codes)
+    used = int(starts[-1])  # or fewer, if slots are unused
+    index = np.int32 if used < 2**31 else np.int64
+    pointers, columns = np.zeros(len(starts), index), np.empty(used, index)
+    data = np.empty(used, values.dtype)
+    _compress(starts.view(np.int64), atoms, values, pointers, columns, data)
+    return csr_array(
+        (data[: pointers[-1]], columns[: pointers[-1]], pointers), shape=(len(starts) - 1, n_atoms)
+    )
 
 
 @kernel
 def _compress(
-    atoms: np.ndarray, values: np.ndarray, pointers: np.ndarray, columns: np.ndarray, data: Any
+    starts: np.ndarray,
+    atoms: np.ndarray,
+    values: np.ndarray,
+    pointers: np.ndarray,
+    columns: np.ndarray,
+    data: np.ndarray,
 ) -> None:
-    for i in range(len(atoms)):
-        used = 0
-        for t in range(atoms.shape[1]):
-            used += atoms[i, t] >= 0
-        for t in range(used):
-            place = pointers[i]  # counting the smaller atoms sorts without a branch
-            for s in range(used):
-                place += atoms[i, s] < atoms[i, t]
-            columns[place] = atoms[i, t]
-            data[place] = values[i, t]
-        pointers[i + 1] = pointers[i] + used
-
-
-def encode(rows: np.ndarray, *, coder: Coder, norms: np.ndarray | None = None) -> Any:
-    """CSR codes of ``rows``, for atoms that had these ``norms`` before they were made unit."""
-    codes = to_csr(coder(rows), coder.n_atoms)
-    if norms is not None:
-        codes.data /= norms[codes.indices]
-    return codes
-
-
-def coding_squares(rows: np.ndarray, *, coder: Coder) -> tuple[float, float]:
-    """The total square of the residual, and of the rows."""
-    return coder(rows).errors.sum(dtype=np.float64), np.square(rows, dtype=np.float64).sum()
+    u, done = np.uint64, 0
+    for i in range(len(starts) - 1):
+        start, used = starts[i], 0
+        for a in range(start, starts[i + 1], LANES):
+            used += count_below(atoms, a, starts[i + 1] - a, MAX_ATOMS)
+        for t in range(start, start + used):
+            place = done  # counting the smaller atoms sorts without a branch
+            for a in range(start, start + used, LANES):
+                place += count_below(atoms, a, start + used - a, atoms[u(t)])
+            columns[u(place)], data[u(place)] = atoms[u(t)], values[u(t)]
+        done += used
+        pointers[i + 1] = done

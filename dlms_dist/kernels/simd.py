@@ -16,6 +16,7 @@ from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
 LANES = 16
+LINE_BYTES = 64
 
 intrinsic: Any = extending.intrinsic  # callers do not pass its first argument
 
@@ -182,6 +183,56 @@ def at_largest(_: Any, scores: Any, offsets: Any) -> Any:
         return builder.add(offset, builder.zext(lane, cgutils.intp_t))
 
     return types.intp(scores, scores), build
+
+
+@intrinsic
+def narrowed(_: Any, vector: Any, like: Any) -> Any:
+    """A vector of float64 in the float type of the array ``like``."""
+    result = Vector(like.dtype, vector.lanes)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = context.get_value_type(result)
+        return args[0] if result == vector else builder.fptrunc(args[0], kind)
+
+    return result(vector, like), build
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start to bring the cache line of ``array.flat[offset]`` in."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, signature, args, Vector(array.dtype))
+        values = [builder.bitcast(address, cgutils.voidptr_t), _INT(0), _INT(3), _INT(1)]
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch"), values)
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp), build
+
+
+@intrinsic
+def count_below(_: Any, array: Any, offset: Any, size: Any, limit: Any) -> Any:
+    """How many of ``array.flat[offset : offset + min(size, LANES)]`` are in ``range(limit)``.
+
+    ``array`` holds integers, and nothing beyond those is read.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind, places = ir.VectorType(args[3].type, LANES), ir.VectorType(_INT, LANES)
+        wanted = builder.icmp_signed(
+            "<", places(list(range(LANES))), _everywhere(builder, args[2], LANES)
+        )
+        address = _address(context, builder, signature, args, Vector(array.dtype))
+        limits = _everywhere(builder, args[3], LANES)
+        values = [address, _INT(1), wanted, limits]
+        name = f"llvm.masked.load.v{LANES}i{array.dtype.bitwidth}.p0"
+        masked = ir.FunctionType(kind, [value.type for value in values])
+        found = builder.call(cgutils.get_or_insert_function(builder.module, masked, name), values)
+        bits = builder.bitcast(builder.icmp_unsigned("<", found, limits), ir.IntType(LANES))
+        return builder.zext(builder.ctpop(bits), cgutils.intp_t)
+
+    return types.intp(array, types.intp, types.int32, array.dtype), build
 
 
 def _define(python_operator: Any, instruction: str) -> None:

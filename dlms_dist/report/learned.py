@@ -43,7 +43,7 @@ def picture_shape(item_shape: Any) -> tuple[int, ...] | None:
 def components(model: Any) -> Sheet | None:
     """The projection's rows, of a clustering or of a projection itself."""
     projection, shape = _projection(model)
-    if not hasattr(projection, "components_"):
+    if not hasattr(projection, "mean_"):
         return None
     caption = "The directions that the learned metric measures."
     return _sheet("Components", caption, projection.components_, shape)
@@ -55,7 +55,7 @@ def atoms(model: Any) -> Sheet | None:
     if not hasattr(projection, "dictionary_") or hasattr(projection, "atom_images"):
         return None
     vectors = projection.dictionary_[:MOST_TILES]
-    if hasattr(projection, "components_"):
+    if hasattr(projection, "mean_"):
         vectors = vectors @ projection.components_
     caption = "Each item is coded as a sum of a few of these."
     return _sheet("Atoms", caption, vectors, shape, len(projection.dictionary_))

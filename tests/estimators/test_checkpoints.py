@@ -26,6 +26,8 @@ MODELS = {
     "fixed step": (DLMS, {"n_components": 6, "step": 0.5, "ratio": 1.0, "shrinkage": 0.5}),
     "trace ratio": (TraceRatio, {"n_components": 6, "init": "random"}),
     "dictionary": (DictionaryLearning, {"n_atoms": 12}),
+    "lasso": (DLMS, {"n_components": 6, "alpha": 0.5}),
+    "lasso dictionary": (DictionaryLearning, {"n_atoms": 12, "alpha": 1.0, "positive_dict": True}),
     "ksvd dictionary": (DictionaryLearning, {"n_atoms": 12, "dict_update": "ksvd"}),
 }
 

@@ -9,11 +9,13 @@ from scipy.sparse import csr_array
 from sklearn.linear_model import orthogonal_mp_gram
 
 from dlms_dist import DictionaryLearning, sparse_encode
+from dlms_dist.kernels.coders import Rule
 from dlms_dist.kernels.codes import to_csr
 from dlms_dist.kernels.pursuit import Coder
 from dlms_dist.solvers.dlms import dictionary as solver
+from dlms_dist.solvers.dlms import ksvd
 from tests import dense
-from tests.cases import blobs, in_blocks, short_blocks, stored, unit_atoms
+from tests.cases import blobs, in_blocks, planted, short_blocks, stored, unit_atoms
 
 
 @st.composite
@@ -79,7 +81,7 @@ def test_stored_rows_give_lazy_sparse_blocks():
         (np.full((5, 16), np.nan), {}, "dictionary contains NaN"),
         (np.ones((5, 16)), {"n_nonzero_coefs": 6}, "n_nonzero_coefs=6 is more than 5 atoms"),
         (np.ones((5, 16)), {"n_nonzero_coefs": 0}, "n_nonzero_coefs must be a whole number"),
-        (np.ones((5, 16)), {"method": "lars"}, "method must be one of 'omp', 'ols'"),
+        (np.ones((5, 16)), {"method": "OMP"}, "method must be one of 'omp', 'ols'"),
     ],
 )
 def test_sparse_encode_names_what_is_wrong(atoms, options, message):
@@ -90,10 +92,10 @@ def test_sparse_encode_names_what_is_wrong(atoms, options, message):
 @pytest.mark.parametrize(("count", "on_driver"), [(1, 0), (5, 0), (1, 10**6), (5, 10**6)])
 @pytest.mark.parametrize(("n", "d"), [(90, 10), (30, 70)])
 def test_the_updates_agree_with_the_dense_versions(count, on_driver, n, d, monkeypatch):
-    monkeypatch.setattr(solver, "KSVD_ON_DRIVER", on_driver)
+    monkeypatch.setattr(ksvd, "KSVD_ON_DRIVER", on_driver)
     Z, D = blobs(n, d)[0] - 3, np.vstack([unit_atoms(40, d), np.zeros(d)])
     rows = in_blocks(Z, count).blocks.persist("test")
-    coding, Y = solver.code(rows, Coder(D, 3, Z.dtype)), dense.pursue(Z, D, 3)
+    coding, Y = solver.code(rows, Rule("omp", 3), D, Z.dtype), dense.pursue(Z, D, 3)
     assert_allclose(coding.error, np.square(Z - Y @ D).sum())
     assert_allclose(solver.update("bcd", rows, coding, D)[1], dense.bcd(Z, Y, D), atol=1e-10)
     coding, atoms = solver.update("ksvd", rows, coding, D)
@@ -104,7 +106,7 @@ def test_the_updates_agree_with_the_dense_versions(count, on_driver, n, d, monke
 
 @pytest.mark.parametrize("sizes", [[1, 9, 1], [0, 9, 1], [8.9, 9, 8.8]])
 def test_k_svd_does_not_stop_at_a_lesser_singular_vector(sizes):
-    assert_allclose(np.abs(solver._rank_one(np.diag(sizes) * 1.0, np.eye(3)[0])), [0, 1, 0])
+    assert_allclose(np.abs(ksvd._rank_one(np.diag(sizes) * 1.0, np.eye(3)[0])), [0, 1, 0])
 
 
 def test_a_row_keeps_its_old_atoms_only_where_they_are_better():
@@ -114,14 +116,6 @@ def test_a_row_keeps_its_old_atoms_only_where_they_are_better():
     assert (better.errors < fresh.errors - 1e-6).any() and (fresh.errors < better.errors).any()
     assert_allclose(kept.errors, np.minimum(better.errors, fresh.errors))
     assert_allclose(kept.errors, np.square(X - to_csr(kept, 40) @ D).sum(axis=1))
-
-
-def planted(seed):
-    """The K-SVD paper's experiment: 50 atoms of 20 values, three to a row, at 30 dB."""
-    rng, D = np.random.default_rng(seed), unit_atoms(50, 20, seed)
-    chosen = rng.random((2000, 50)).argsort(axis=1)[:, :3]
-    X = np.einsum("it,itd->id", rng.standard_normal((2000, 3)), D[chosen])
-    return X + 0.03 * X.std() * rng.standard_normal(X.shape), D
 
 
 @pytest.mark.parametrize("update", ["bcd", "ksvd"])
@@ -149,5 +143,7 @@ def test_the_error_falls_and_is_that_of_the_codes(update, method):
 
 def test_unused_atoms_are_reseeded_from_badly_coded_rows():
     atoms, rows = np.eye(4)[[0, 0, 1]], np.array([[1.0, 0, 0, 0], [1, 0, 0, 5], [0, 2, 0, 0]])
-    new = solver.reseed(atoms, np.array([True, False, True]), lambda: rows, 1, rows.dtype)
+    new = solver.reseed(
+        atoms, np.array([True, False, True]), lambda: rows, Rule("omp", 1), rows.dtype
+    )
     assert_array_equal(new, np.eye(4)[[0, 3, 1]])

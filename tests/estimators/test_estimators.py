@@ -144,7 +144,7 @@ def test_the_defaults_suit_awkward_data(kind, dtype, case):
     assert np.isfinite(in_memory(model.transform(rows))).all()
     assert (np.diff(model.objective_) <= 0).all() and model.objective_[-1] >= 0
     assert -1e-5 <= model.score(rows) <= 1 + 1e-5
-    if hasattr(model, "components_"):
+    if hasattr(model, "mean_"):
         gram = model.components_ @ model.components_.T
         assert_allclose(gram, np.eye(len(gram)), atol=1e-9)
     if hasattr(model, "dictionary_"):
@@ -301,5 +301,5 @@ def test_workers_locate_a_bad_value(client):
 
 def test_k_svd_reduces_each_atom_across_workers(client, monkeypatch):
     expected = learned(reference("paper"))
-    monkeypatch.setattr("dlms_dist.solvers.dlms.dictionary.KSVD_ON_DRIVER", 0)
+    monkeypatch.setattr("dlms_dist.solvers.dlms.ksvd.KSVD_ON_DRIVER", 0)
     assert_allclose(learned(fit("paper", in_blocks(X, 2))), expected, atol=1e-8)

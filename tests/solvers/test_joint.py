@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 from zarr.storage import MemoryStore, WrapperStore
 
 from dlms_dist import DLMS, DictionaryLearning, TraceRatio
+from dlms_dist.kernels.coders import Rule
 from dlms_dist.kernels.codes import to_csr
 from dlms_dist.solvers.common.pairs import check_pairs
 from dlms_dist.solvers.dlms.joint import Settings, Solver
@@ -31,7 +32,7 @@ WEIGHTS = [
 
 
 def solver_for(weights, update="bcd", init="random", step=None, ratio=None):
-    settings = Settings(K, ATOMS, T, update, init, step)
+    settings = Settings(K, ATOMS, Rule("omp", T), update, init, step)
     pairs = check_pairs(*PAIRS.values(), len(X))
     seed = DLMS(random_state=0)._seed()
     return Solver(in_blocks(X, 3), pairs, Objective(**weights, ratio=ratio), settings, seed)

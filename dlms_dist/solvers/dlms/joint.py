@@ -6,7 +6,7 @@ Without a dictionary, the same iteration solves the trace ratio problem, the pap
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
@@ -17,13 +17,14 @@ from dlms_dist.blocks.plan import require_memory
 from dlms_dist.blocks.runners import Threads
 from dlms_dist.blocks.sources import Data
 from dlms_dist.kernels import dense
+from dlms_dist.kernels.coders import Rule
 from dlms_dist.kernels.codes import code_products, residual
-from dlms_dist.kernels.pursuit import Coder, Codes
 from dlms_dist.solvers.common.centred import Centred
 from dlms_dist.solvers.common.pairs import Differences, Pairs
 from dlms_dist.solvers.common.subspace import complete, extend, polar, signs
 from dlms_dist.solvers.dlms import dictionary as atoms
 from dlms_dist.solvers.dlms.objective import Objective, Scatters
+from dlms_dist.solvers.dlms.online import first_atoms, learn_on_sample
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,16 @@ class Settings:
 
     n_components: int
     n_atoms: int
-    n_nonzero: int
+    rule: Rule
     dict_update: str
     init: str
     step: float | None
+
+    def identity(self) -> dict[str, Any]:
+        """What a checkpoint must share."""
+        fields = asdict(self)
+        del fields["rule"]
+        return fields | self.rule.identity()
 
 
 @dataclass(frozen=True)
@@ -80,7 +87,7 @@ class State:
 
     def record(self) -> dict[str, Any]:
         """What ``Solver.resume`` needs to rebuild this state bit for bit."""
-        supports = self.coding.supports().gather("gather-supports") if self.coding else None
+        supports = self.coding.saved_supports() if self.coding else None
         fields = {"basis": self.frame.span.basis, "rotation": self.frame.rotation}
         return fields | {"before": self.before, "dictionary": self.dictionary, "supports": supports}
 
@@ -106,9 +113,16 @@ class Solver:
         cannot = pairs.cannot if objective.shrinkage < 1 else pairs.cannot[:0]
         self._cannot = Differences(data.blocks, cannot, row_bytes)
 
-    def start(self) -> State:
-        """The first iterate, in one read."""
+    def start(
+        self, projection: np.ndarray | None = None, dictionary: np.ndarray | None = None
+    ) -> State:
+        """The first iterate, in one read: the one given, or else a new one.
+
+        A ``dictionary`` alone is where the new one's atoms start. It may be as wide as the rows.
+        """
         k, p, rng = self.settings.n_components, self.settings.n_atoms, self._rng
+        if projection is not None:
+            return self.measure(Frame(self.span(projection), np.eye(k), projection), dictionary)
         if self.settings.init == "random":
             span = self.span(complete(np.empty((self.X.data.width, 0)), k, rng))
             rotation = np.eye(k)
@@ -119,7 +133,11 @@ class Solver:
         if not p:
             return self.measure(frame, None)
         sample = self.X.project_sample(frame.projection)
-        dictionary = atoms.learn_on_sample(sample, p, self.settings.n_nonzero, 16, rng)
+        if dictionary is None:
+            dictionary = first_atoms(sample, p, rng)
+            dictionary = learn_on_sample(sample, dictionary, self.settings.rule, 16, rng)
+        elif dictionary.shape[1] != k:
+            dictionary = dense.unit_rows(dictionary @ frame.projection)
         state = self.measure(frame, dictionary)
         if self.settings.init == "random":
             return state
@@ -169,9 +187,9 @@ class Solver:
         """Code every block of Z, and evaluate the objective."""
         coding, error = None, 0.0
         if dictionary is not None:
-            coder = Coder(dictionary, self.settings.n_nonzero, self.X.data.float_type)
-            coding = atoms.code(frame.projected, coder, supports)
-            error = coding.error / self.X.data.n_rows
+            rule, dtype = self.settings.rule, self.X.data.float_type
+            coding = atoms.code(frame.projected, rule, dictionary, dtype, supports)
+            error = coding.cost / self.X.data.n_rows
         value = self.objective.value(frame.span.scatters, frame.rotation, error)
         return State(frame, dictionary, coding, before, value)
 
@@ -205,21 +223,23 @@ class Solver:
     def _best_in(self, span: Span, coding: atoms.Coding | None) -> tuple[Frame, np.ndarray | None]:
         """For fixed codes, the best P in the span and its least-squares dictionary."""
         errors: Any = 0.0
+        n, k = self.X.data.n_rows, self.settings.n_components
         if coding is not None:
             gram, cross = span.rows.sum(
                 "code-products", code_products, coding.codes, n_atoms=self.settings.n_atoms
             )
-            fitted = atoms.least_squares_atoms(gram, cross)
-            errors = span.scatters.total - cross.T @ fitted / self.X.data.n_rows
-        rotation = self.objective.best_rotation(span.scatters, errors, self.settings.n_components)
+            fitted = atoms.least_squares_atoms(gram + np.diag(coding.ridge), cross)
+            errors = span.scatters.total - cross.T @ fitted / n
+            errors[np.diag_indices_from(errors)] += coding.constant / (n * k)  # tr P'P is k
+        rotation = self.objective.best_rotation(span.scatters, errors, k)
         frame = Frame.signed(span, rotation)
         if coding is None:
             return frame, None
         return frame, self._reseed(fitted @ frame.rotation, coding, frame.projection)
 
     def _reseed(self, dictionary: np.ndarray, coding: atoms.Coding, P: np.ndarray) -> np.ndarray:
-        used, sample = np.diag(coding.gram) > 0, partial(self.X.project_sample, P)
-        return atoms.reseed(dictionary, used, sample, self.settings.n_nonzero, self.X.shift.dtype)
+        used, sample = coding.used, partial(self.X.project_sample, P)
+        return atoms.reseed(dictionary, used, sample, self.settings.rule, self.X.shift.dtype)
 
     def _supports(self, state: State, number: int) -> Blocks | None:
         # The paper's fixed step codes every row afresh.
@@ -227,7 +247,7 @@ class Solver:
 
 
 def _row_terms(
-    Z: np.ndarray, codes: Codes | None = None, *, dictionary: Any, spread: float, n: int
+    Z: np.ndarray, codes: Any = None, *, dictionary: Any, spread: float, n: int
 ) -> np.ndarray:
     terms = Z * Z.dtype.type(-spread / n)
     return terms if codes is None else terms + residual(Z, codes, dictionary) / Z.dtype.type(n)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from dlms_dist.kernels import patches
-from dlms_dist.solvers.dlms.dictionary import learn_on_sample
+from dlms_dist.kernels.coders import Rule
+from dlms_dist.solvers.dlms.online import first_atoms, learn_on_sample
 
 _PATCHES = 40_000
 
@@ -25,4 +26,5 @@ def learn_patch_atoms(
     # The ridge keeps the finest detail, which is mostly noise, from being raised the most.
     whitening = vectors / np.sqrt(values + (0.1 * values.mean() or 1)) @ vectors.T
     whitened = found @ whitening.astype(np.float32)
-    return whitening, learn_on_sample(whitened, n_atoms, n_nonzero, 80, rng)
+    atoms = first_atoms(whitened, n_atoms, rng)
+    return whitening, learn_on_sample(whitened, atoms, Rule("omp", n_nonzero), 80, rng)
