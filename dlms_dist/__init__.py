@@ -14,6 +14,7 @@ lazy from dlms_dist.estimators.discriminant import DCA, DUCA, separability
 lazy from dlms_dist.estimators.dlms import DLMS
 lazy from dlms_dist.estimators.folds import held_out_score, split_pairs
 lazy from dlms_dist.estimators.patches import PatchCodes
+lazy from dlms_dist.estimators.search import PairSearchCV
 lazy from dlms_dist.estimators.sparse_coder import SparseCoder
 lazy from dlms_dist.estimators.trace_ratio import TraceRatio
 lazy from dlms_dist.io.arrays import open_store
@@ -27,6 +28,7 @@ __all__ = [
     "DUCA",
     "ConstrainedClustering",
     "DictionaryLearning",
+    "PairSearchCV",
     "PatchCodes",
     "Result",
     "SparseCoder",

@@ -1,5 +1,6 @@
 """What the estimators share: taking in data, giving back results, and saving."""
 
+import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Integral, Real
@@ -44,6 +45,8 @@ def _as_array(X: Any) -> Any:
 
 def pairs_for(X: Any, data: Data, must_link: Any, cannot_link: Any) -> Pairs:
     """Users' pairs of the rows of ``X``, which was taken in as ``data``."""
+    if must_link is not None or cannot_link is not None:
+        _refuse_row_folds()
     index = frames.row_index(X)
     if index is None or index.dtype.kind not in "iuf" or (index == np.arange(len(index))).all():
         return check_pairs(must_link, cannot_link, data.n_rows)
@@ -54,6 +57,27 @@ def pairs_for(X: Any, data: Data, must_link: Any, cannot_link: Any) -> Pairs:
             "X.reset_index(drop=True); for labels, first convert them with X.index.get_indexer"
         )
     return pairs
+
+
+def _refuse_row_folds() -> None:
+    """Refuse pairs that one of scikit-learn's tools passes along with a fold of the rows.
+
+    Nothing in the arguments need show that the rows were renumbered, so the callers are examined.
+    """
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if not frame.f_globals.get("__name__", "").startswith("sklearn.model_selection"):
+            continue
+        held = dict(frame.f_locals)
+        names = [str(key) for value in held.values() if isinstance(value, dict) for key in value]
+        folds = [held[name] for name in ("train", "test") if name in held]
+        if any(name.endswith(("must_link", "cannot_link")) for name in names) and not all(
+            np.array_equal(rows, np.arange(len(rows))) for rows in folds
+        ):
+            raise ValueError(
+                "GridSearchCV, cross_val_score and their kin renumber the rows in each fold, so "
+                "the pairs would name the wrong ones. Use dlms_dist.PairSearchCV or split_pairs"
+            )
 
 
 def require_aligned(X: Any, **labels: Any) -> None:
