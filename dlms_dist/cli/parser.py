@@ -122,8 +122,7 @@ def _fit(commands: Any) -> None:
     parser.add_argument(
         "--method",
         choices=["dlms", "trace-ratio", "dictionary", "dca", "duca"],
-        default="dlms",
-        help="(default: %(default)s)",
+        help="(default: that of --start's model, or dlms)",
     )
     _evidence(parser)
     parser.add_argument("--private", metavar="COLUMN", help="the labels file's column to hide")
@@ -134,6 +133,16 @@ def _fit(commands: Any) -> None:
         ("--max-iter", "max_iter", 0, "most iterations"),
     ):
         parser.add_argument(option, dest=name, metavar="N", type=_whole(least), help=text)
+    _penalty(parser)
+    parser.add_argument(
+        "--positive-dict", action="store_const", const=True, help="atoms with no negative value"
+    )
+    parser.add_argument(
+        "--start", metavar="MODEL", help="a saved model to go on from, or a .npy file of atoms"
+    )
+    parser.add_argument(
+        "--partial", action="store_true", help="see DATA once, as the next part of a stream"
+    )
     parser.add_argument(
         "--set",
         metavar="NAME=VALUE",
@@ -156,10 +165,37 @@ def _encode(commands: Any) -> None:
     parser.add_argument(
         "--projection", action="store_true", help="a DLMS model's projection, not its sparse codes"
     )
+    parser.add_argument(
+        "--decode", action="store_true", help="write the rows that the codes stand for"
+    )
+    group = parser.add_argument_group("sparse coding (default: as the model does)")
+    group.add_argument("--method", choices=["omp", "ols", "lasso", "lars", "threshold"])
+    group.add_argument(
+        "--nonzero",
+        dest="n_nonzero_coefs",
+        metavar="N",
+        type=_whole(1),
+        help="most atoms in a code",
+    )
+    group.add_argument(
+        "--max-error", metavar="E", type=float, help="add atoms until the squared residual is E"
+    )
+    group.add_argument(
+        "--mask", metavar="ARRAY|nan", help="true where DATA is known; or nan, if NaN marks gaps"
+    )
+    _penalty(group)
     _out(parser, "STORE", "path or URL (default: %(default)s)", default="codes.zarr")
     _exclude(parser)
     _columns(parser)
     _running(parser)
+
+
+def _penalty(parser: Any) -> None:
+    parser.add_argument("--alpha", metavar="A", type=float, help="the lasso's l1 weight")
+    parser.add_argument("--l2", metavar="B", type=float, help="the elastic net's l2 weight")
+    parser.add_argument(
+        "--positive-code", action="store_const", const=True, help="codes with no negative value"
+    )
 
 
 def _demo(commands: Any) -> None:
