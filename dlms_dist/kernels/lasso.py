@@ -6,6 +6,8 @@ until it is optimal too; one whose value reaches zero on the way leaves. Each en
 objective, and an atom that depends on the active ones simply replaces one of them.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from dlms_dist.kernels.jit import frozen, kernel
@@ -33,6 +35,9 @@ _ROOM = 64
 #: Rounding can make atoms take turns for ever, each time gaining nothing. After every so many
 #: entries for each active atom, or a few repairs, a row's tolerance doubles.
 _PATIENCE = 8
+#: A row is solved again in float64 where float32's rounding could be this share of its objective.
+#: That takes nearly dependent atoms and a tiny penalty. The loss itself is far below this bound.
+_DOUBT = 1e-3
 
 
 class Lasso(Atoms):
@@ -51,11 +56,31 @@ class Lasso(Atoms):
         super().__init__(dictionary / lengths[:, None], dtype)
         np.fill_diagonal(self.gram, 1)
         self.l2, self.positive, self._scales = l2, positive, 1 / lengths
+        self._problem = dictionary, np.dtype(np.float64), alpha, l2, positive
         self._thresholds = np.zeros(len(self.gram), dtype)
         self._thresholds[: self.n_atoms] = np.minimum(alpha / lengths, np.finfo(dtype).max)
 
     def __call__(self, rows: np.ndarray) -> Ragged:
         """Code ``rows``."""
+        starts, atoms, values, errors = self._attempt(rows)
+        if len(doubtful := np.flatnonzero(errors < 0)):
+            again = self._exact._attempt(rows[doubtful])
+            used, counts = again.starts[-1], np.zeros_like(starts)
+            counts[doubtful + 1] = np.diff(again.starts)
+            places = np.repeat(starts[doubtful], counts[doubtful + 1])
+            atoms = np.insert(atoms[: starts[-1]], places, again.atoms[:used])
+            values = np.insert(values[: starts[-1]], places, again.values[:used])
+            starts += counts.cumsum()
+            errors[doubtful] = again.errors
+        require_finite(errors)
+        return Ragged(starts, atoms, values, errors)
+
+    @cached_property
+    def _exact(self) -> Lasso:
+        return Lasso(*self._problem)
+
+    def _attempt(self, rows: np.ndarray) -> Ragged:
+        """Codes, but none and an error of -1 for a row that needs more digits."""
         rows, n = frozen(rows, self.dtype), len(rows)
         starts, errors = np.zeros(n + 1, np.int64), np.empty(n, self.dtype)
         atoms, values = np.empty(0, np.int16), np.empty(0, self.dtype)
@@ -73,7 +98,6 @@ class Lasso(Atoms):
                 rows, done, *self._layout(), *fixed, self.l2, self.positive, inverse, *results
             )
             room *= 2 if len(atoms) >= starts[done] + room else 1
-        require_finite(errors)
         return Ragged(starts, atoms, values, errors)
 
 
@@ -229,17 +253,20 @@ def _solve(
                 size += 1
                 _add_outer(inverse, size, mix, 1 / outside)
 
-        end = u(starts[i])
+        end, penalty = u(starts[i]), 0.0
         for s in range(size):
             atom = u(active[s])
             value = y[s] * scales[atom]
             energy -= y[s] * (np.float64(products[within, atom]) + pulls[atom]) + l2 * value**2
+            penalty += abs(y[s]) * thresholds[atom] + l2 * value**2 / 2
             atoms[end], values[end] = atom, value
             end += u(signs[s] * y[s] > 0)
             y[s] = signs[s] = 0
             for a in range(0, size, LANES):
                 store(inverse, s * pitch + a, nought)
         starts[i + 1], errors[i] = end, max(energy, 0.0)
+        if gram.itemsize < 8 and tolerance * mass > _DOUBT * (energy / 2 + penalty):
+            starts[i + 1], errors[i] = starts[i], -1
     return len(rows)
 
 

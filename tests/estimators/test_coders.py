@@ -106,7 +106,7 @@ def test_the_lasso_does_not_depend_on_units(scale):
 def test_rows_of_zeros_and_rows_too_large(options):
     assert sparse_encode(0 * X, D, **options).nnz == 0
     with np.errstate(all="ignore"), pytest.raises(ValueError, match="too large to square"):
-        sparse_encode((1e25 * X).astype("f4"), D, **options)
+        sparse_encode((1e25 * X).astype("f4"), D[:8], **options)
 
 
 @pytest.mark.parametrize("positive", [False, True])
