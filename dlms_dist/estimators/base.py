@@ -123,14 +123,6 @@ def give_back_codes(data: Data, blocks: Blocks, n_atoms: int) -> Any:
     return blocks.to_dask("sparse-code", csr_array((0, 0), dtype=data.float_type), (n_atoms,))
 
 
-def check_projection(Z: Any, width: int) -> Any:
-    """``Z`` for ``inverse_transform``: rows of this ``width``, still lazy if they were."""
-    Z = Z if hasattr(Z, "__dask_graph__") else np.asarray(Z)
-    if Z.shape[-1:] != (width,):
-        raise ValueError(f"Z must have shape (n, {width}), got {Z.shape}")
-    return Z
-
-
 def give_back_rows(
     codes: Any, factors: Sequence[np.ndarray], offset: np.ndarray | float = 0, name: str = "Z"
 ) -> Any:

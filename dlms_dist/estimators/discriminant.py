@@ -10,8 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 from dlms_dist.blocks.matrix import Blocks
 from dlms_dist.blocks.sources import Data
 from dlms_dist.estimators.base import (
-    check_projection,
     choice,
+    give_back_rows,
     number,
     pairs_for,
     require_aligned,
@@ -42,7 +42,7 @@ class Discriminant(Embedding):
     def inverse_transform(self, Z: Any) -> Any:
         """The least-squares guess, of shape (n, d), at the flat rows whose projection is ``Z``."""
         check_is_fitted(self)
-        return check_projection(Z, self._n_features_out) @ self.patterns_ + self.mean_
+        return give_back_rows(Z, [self.patterns_], self.mean_)
 
     def score(
         self, X: Any, y: Any = None, *, must_link: Any = None, cannot_link: Any = None

@@ -133,7 +133,8 @@ def test_atoms_of_upright_stripes_are_upright_stripes(channels):
     [
         (PatchCodes(5000), IMAGES, "n_atoms=5000 is more than"),
         (PatchCodes(4, 5), IMAGES, "n_nonzero_coefs=5 is more than 4"),
-        (PatchCodes(), noise(4, 3, 32, 32), "channels, last"),
+        (PatchCodes(), noise(4, 3, 32, 32), "with channels last"),
+        (PatchCodes(), noise(4, 20, 20, 17), "at most 16 channels"),
     ],
 )
 def test_impossible_sizes_are_named(model, images, message):

@@ -14,7 +14,7 @@ from dlms_dist.solvers.dlms.dictionary import code, positive_part, reseed
 #: A row weighs as its place in the stream to this power. Where batches are drawn from one sample,
 #: early ones differ only in having been coded with poor atoms, so they are forgotten quickly.
 _FORGET_SAMPLE = 15
-#: Rows that will not come again are remembered for longer.
+#: Rows that will not come again are remembered for longer: a stream may be sorted by class.
 _FORGET_STREAM = 2
 #: The lasso's codes have any number of atoms. Batches are sized as if for this many.
 _LASSO_ATOMS = 16
