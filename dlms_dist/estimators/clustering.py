@@ -25,7 +25,7 @@ from dlms_dist.estimators.folds import hit_rates
 from dlms_dist.estimators.projection import Projection
 from dlms_dist.kernels import trees
 from dlms_dist.kernels.neighbours import on_sphere, whiten
-from dlms_dist.solvers.clustering import anchors, job, questions
+from dlms_dist.solvers.clustering import anchors, job, newcomers, questions
 from dlms_dist.solvers.clustering.anchors import Anchors
 from dlms_dist.solvers.clustering.checkpoint import ClusteringCheckpoint
 from dlms_dist.solvers.clustering.copies import Copies, find_copies
@@ -183,10 +183,15 @@ class ConstrainedClustering(
         return give_back(data, self._predict(data), "predict", None, np.int64)
 
     def assign(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Each new row's cluster, or -1 if it fits none, and the confidence in that cluster."""
-        units = self._units(self._new_data(X))
-        labels, confidence = units.map(anchors.assign, **self._anchors()).gather("assign")
-        return labels, confidence
+        """Each new row's cluster, or -1 if it fits none, and the confidence in that cluster.
+
+        Rows of an unseen class are told by their likeness to each other, so give all at once.
+        """
+        data = self._new_data(X).cached()
+        copies = find_copies(data, digest_rows(data, data.dtype), np.random.default_rng(0))
+        units = self._units(data.select(copies.firsts))
+        labels, confidence = newcomers.assign(units, **self._anchors())
+        return labels[copies.groups], confidence[copies.groups]
 
     def score(
         self, X: Any, y: Any = None, *, must_link: Any = None, cannot_link: Any = None
@@ -279,8 +284,7 @@ class ConstrainedClustering(
         count = size("n_clusters", wanted, 0, most, f"the {most:,} that the hierarchy holds")
         clusters = trees.cut(self.hierarchy_["merges"][: most - count], most)
         values, earlier = number_known(self.labels_, len(self.labels_), "labels_")
-        old = Anchors(**self.anchors_)
-        self.anchors_ = asdict(Anchors.of(old.points, clusters, old.least_cosine))
+        self.anchors_ = asdict(Anchors(**self.anchors_).in_clusters(clusters))
         self.n_clusters_ = count
         self._number(
             np.append(clusters, -1)[self.hierarchy_["cells"]], earlier, values, compact=True

@@ -229,7 +229,8 @@ def _packed(originals: Originals) -> dict[str, Any]:
 
 def _unpacked(saved: dict[str, Any]) -> Originals:
     (root,), paths, members = (unpack(saved[name]) for name in ("root", "paths", "members"))
-    return Originals(**saved | {"root": root, "paths": paths, "members": members or None})
+    texts: dict[str, Any] = {"root": root, "paths": paths, "members": members or None}
+    return Originals(**saved | texts)
 
 
 def pack(texts: list[str]) -> np.ndarray:

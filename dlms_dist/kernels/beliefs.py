@@ -152,7 +152,9 @@ def _sweep(
 ) -> None:
     # A cluster's vote is tallied one place on, and place 0 takes those that count for nothing.
     # Which cluster comes next cannot be predicted, so the loops over votes have no branches.
-    tally, width, u = np.zeros(len(priors) + 1, np.float32), clusters.shape[1], np.uint64
+    u: Any = np.uint64
+    at: Any
+    tally, width = np.zeros(len(priors) + 1, np.float32), clusters.shape[1]
     named, votes = np.empty(len(tally), np.uint32), np.empty(len(tally), np.float32)
     places, amounts = np.empty(room, np.uint32), np.empty(room, np.float32)
     best, tally[0] = np.empty(CANDIDATES, np.int64), 1
@@ -197,7 +199,7 @@ def _sweep(
             for slot in range(CANDIDATES):
                 best[slot], key = max(best[slot], key), min(best[slot], key)
         total = _TINY
-        for slot in range(min(np.int64(size), CANDIDATES)):
+        for slot in range(np.minimum(np.int64(size), CANDIDATES)):
             new_clusters[i, slot] = 0xFFFFFFFE - (best[slot] & 0xFFFFFFFF)
             new_shares[i, slot] = np.int32(best[slot] >> 32).view(np.float32)
             total += new_shares[i, slot]

@@ -8,19 +8,21 @@ import numpy as np
 from dlms_dist.kernels.graphs import CANNOT, MUST, NOISE, SIZE, WEIGHT, Graph, contract
 from dlms_dist.kernels.jit import frozen, kernel
 
-#: Affinity falls by this many nats as the cosine of two clusters' means falls from 1 to 0. The
-#: edges alone let chains of small clusters run together.
-MEAN_WEIGHT = 10.0
+#: Affinity falls by this many nats as the cosine of two clusters' means falls by the root of their
+#: rows' noise. The edges alone let chains of small clusters run together.
+MEAN_WEIGHT = 53.0
 #: The most that the graph alone can say for two clusters being one class, so that answers can
 #: always overrule it. At the chosen level it says half of this.
 MOST_PRIOR = 0.8
 #: What a must-link adds to the prior: parts of a class may have no edge between them.
-LINKED_PRIOR = 0.08
+LINKED_PRIOR = 0.2
+#: The weight of the prior on a class's size. With less, look-alike classes merge where no pair is.
+SIZE_PRIOR = 2.5
+
 #: A cluster hardly changes one this many times as large, so all that choose it join in one round.
 _ABSORBED = 8
-SIZE_POWER, ODDS, SHIFT = 0.5, 0.0, 0.0
 #: Stands for no weight, so that clusters tied only by pairs or by their means have an affinity.
-_FAINT = 1e-3
+_FAINT = 1e-5
 
 
 class Rule(NamedTuple):
@@ -29,23 +31,25 @@ class Rule(NamedTuple):
     Parameters
     ----------
     least : merges that score less are not made.
-    largest : no cluster grows past this many rows.
     level : the log affinity at which the graph is undecided.
     class_size : the rows in a typical class, as the must-links measure it.
-    must_random, cannot_random : how far each kind of pair looks drawn at random, from 0 to 1.
+    must_span, cannot_span : among how many of a row's nearest each kind of pair seems drawn.
     log_size, spread : the centre and width of a prior on the logarithm of a class's size.
+    believed : the share of the must-links that do not look like mistakes.
+    to_the_end : go on until one cluster is left, even if the graph is in pieces.
     """
 
     evidence: bool = False
     least: float = -np.inf
-    largest: float = np.inf
     level: float = 0.0
     class_size: float = 1.0
     n_rows: float = 1.0
-    must_random: float = 0.0
-    cannot_random: float = 0.0
+    must_span: float = 0.0
+    cannot_span: float = 0.0
     log_size: float = 0.0
     spread: float = np.inf
+    believed: float = 1.0
+    to_the_end: bool = False
 
 
 class Merges(NamedTuple):
@@ -70,11 +74,10 @@ def agglomerate(
     leaves = roots = np.arange(len(graph.sums), dtype=np.int32)
     found = [Merges(np.empty((0, 2), np.int32), *np.empty((2, 0), np.float32))]
     ceilings, outside = np.array(ceilings, np.float32), np.array(outside, np.float32)
-    constants = tuple(map(float, (MEAN_WEIGHT, MOST_PRIOR, LINKED_PRIOR, SIZE_POWER, ODDS, SHIFT)))
     while len(graph.others):
         edges, scores = np.full(len(leaves), -1), np.full(len(leaves), rule.least, np.float32)
         given = *graph[:3], _directions(graph), graph.counts, outside
-        _best_edges(*map(frozen, given), rule, constants, edges, scores)
+        _best_edges(*map(frozen, given), rule, edges, scores)
         moved, targets, mutual = _choose(graph, edges, scores)
         if not len(moved):
             break
@@ -127,25 +130,26 @@ def _log_odds(
     second: np.ndarray,
     edge: np.ndarray,
     rule: Rule,
-    constants: tuple[float, ...],
 ) -> float:
     """Whether two clusters are one class, by the graph's prior and the answers between them."""
-    _, most, linked, _, need, shift = constants
-    a, b, must, cannot = first[SIZE], second[SIZE], edge[MUST], edge[CANNOT]
-    prior = most / (1 + math.exp(min(rule.level + shift - affinity, 200.0)))
-    prior += linked * (1 - prior / most) * (must > 0)
-    # The must-links to expect between them if they are one class, and the cannot-links if not.
-    same = (first[MUST] * b + second[MUST] * a) / (2 * max(a + b, rule.class_size))
-    apart = (first[CANNOT] * b + second[CANNOT] * a) / (2 * rule.n_rows)
+    trust = rule.believed**2
+    a, b, must, cannot = first[SIZE], second[SIZE], edge[MUST] * trust, edge[CANNOT]
+    prior = MOST_PRIOR / (1 + math.exp(min(rule.level - affinity, 200.0)))
+    prior += trust**2 * LINKED_PRIOR * (1 - prior / MOST_PRIOR) * (must > 0)
+    # The cannot-links to expect between them if they are two classes, and the must-links if one.
+    # Half of those will do, since even clusters that are mostly of one class are not pure.
+    apart = min(first[CANNOT] * b, second[CANNOT] * a) / rule.n_rows
+    same = trust * (first[MUST] * b + second[MUST] * a) / (4 * max(a + b, rule.class_size))
     # Pairs that were picked by eye say nothing by their absence, only by their answers.
-    same = rule.must_random * same + (1 - rule.must_random) * (must + cannot)
-    apart = rule.cannot_random * apart + (1 - rule.cannot_random) * (must + cannot)
+    same += (1 - min(1.0, rule.must_span / (a + b)) ** 2) * (must + cannot - same)
+    apart += (1 - min(1.0, rule.cannot_span / rule.n_rows) ** 2) * (must + cannot - apart)
     odds = (1 + must) / (1 / prior + same) * (1 / (1 - prior) + apart) / (1 + cannot)
     before = max(0.0, math.log(max(a, b)) - rule.log_size)
     after = max(0.0, math.log(a + b) - rule.log_size)
-    score = math.log(odds * (2 / most - 1)) - need - (after**2 - before**2) / (2 * rule.spread**2)
-    # A merge against the odds costs in proportion to the rows that it would misplace.
-    return score if score > 0 else score * a * b / (a + b)
+    growth = (after**2 - before**2) / (2 * rule.spread**2)
+    score = math.log(odds * (2 / MOST_PRIOR - 1)) - SIZE_PRIOR * growth / (1 + must) ** 2
+    # Likely merges go by their affinity. One against the odds costs the rows that it misplaces.
+    return math.exp((affinity - rule.level) / 10) if score > 0 else score * a * b / (a + b)
 
 
 @kernel
@@ -157,7 +161,6 @@ def _best_edges(
     counts: np.ndarray,
     outside: np.ndarray,
     rule: Rule,
-    constants: tuple[float, ...],
     edges: np.ndarray,
     scores: np.ndarray,
 ) -> None:
@@ -166,19 +169,19 @@ def _best_edges(
         for edge in range(pointers[i], pointers[i + 1]):
             j, weight = others[edge], values[edge, WEIGHT]
             a, b = counts[i, SIZE], counts[j, SIZE]
-            if a + b > rule.largest or 2 * weight < max(outside[i], outside[j]):
+            if 2 * weight < max(outside[i], outside[j]):
                 continue
-            if weight == 0 and not rule.evidence:
+            if weight == 0 and not (rule.evidence or rule.to_the_end):
                 continue
-            score = np.log(weight + np.float32(_FAINT)) - np.float32(constants[3]) * np.log(a * b)
+            score = np.log(weight / np.sqrt(a * b) + np.float32(_FAINT))
             if score < scores[i] and not rule.evidence:  # the means can only lower it
                 continue
             cosine, other = np.float32(0), directions[j]
             for column in range(len(own)):
                 cosine += own[column] * other[column]
-            score += np.float32(constants[0] * (np.minimum(cosine, 1) - 1))
+            noise = (counts[i, NOISE] + counts[j, NOISE]) / (a + b) + 1e-7
+            score += np.float32(MEAN_WEIGHT * math.sqrt(noise) * min(float(cosine) - 1, 0.0))
             if rule.evidence:
-                odds = _log_odds(score, counts[i], counts[j], values[edge], rule, constants)
-                score = np.float32(odds)
+                score = np.float32(_log_odds(score, counts[i], counts[j], values[edge], rule))
             if score > scores[i] or (score == scores[i] and edges[i] >= 0 and j < others[edges[i]]):
                 edges[i], scores[i] = edge, score

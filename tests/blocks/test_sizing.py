@@ -31,7 +31,7 @@ def test_the_formulas_predict_an_iteration(blocks, packet, tmp_path, monkeypatch
     def count(key, result, *_):
         counts["tasks"] += 1
         if key[0].startswith("exchange-pairs"):
-            counts["exchanged"] += sum(part.nbytes for part in result)
+            counts["exchanged"] += sum(part.nbytes for table in result for part in table)
         if key[0].startswith("reduce-gradient"):
             counts["reduced"] += result[0].nbytes
 

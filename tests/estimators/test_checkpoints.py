@@ -76,7 +76,7 @@ def cluster(count="auto", rows=X, **evidence):
         ("copies-bursts", []),
         ("reduce-gradient", ["copies-bursts"]),
         ("hierarchy-link", ["copies-bursts", "reduce-gradient"]),
-        ("anchors-link", ["copies-bursts", "reduce-gradient", "metric-clusters"]),
+        ("anchors-link", ["copies-bursts", "reduce-gradient"]),
     ],
 )
 def test_a_clustering_resumes_from_each_stage_to_the_same_bits(stop, spared, count, tmp_path):
@@ -90,6 +90,8 @@ def test_a_clustering_resumes_from_each_stage_to_the_same_bits(stop, spared, cou
     whole = rounds_of(lambda: models.append(cluster(count)))
     rest = rounds_of(lambda: models.append(cluster(count, checkpoint=tmp_path / "c")))
     assert set(spared) <= set(whole) - set(rest)
+    if (stop, count) == ("anchors-link", "auto"):  # only the last round is run again
+        assert rest.count("hierarchy-link") == 1 < whole.count("hierarchy-link")
     assert_same_clusters(*models)
 
 

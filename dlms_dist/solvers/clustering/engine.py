@@ -1,5 +1,6 @@
 """The clustering loop: metric, neighbour graph, hierarchy, merging by evidence and refinement."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,32 +12,47 @@ from dlms_dist.solvers.clustering import graph as graphs
 from dlms_dist.solvers.clustering.graph import intersect, without_gaps
 from dlms_dist.solvers.clustering.hierarchy import Tree, agglomerate
 from dlms_dist.solvers.clustering.known import fill, with_labels_in_place
-from dlms_dist.solvers.clustering.level import CAUTION, LEVEL_LINKS, Levels, randomness
+from dlms_dist.solvers.clustering.level import LEVEL_LINKS, Levels
 from dlms_dist.solvers.clustering.metric import Metric
 from dlms_dist.solvers.clustering.refinement import doubts, refine
+from dlms_dist.solvers.clustering.sampling import FIRST_NOISE, Sampling
 from dlms_dist.solvers.clustering.search import find_neighbours
-from dlms_dist.solvers.common.pairs import Pairs
+from dlms_dist.solvers.common.pairs import Pairs, together
 
-#: Each round after the first learns the metric again, from the clusters too.
-ROUNDS = 2
+#: The fewest and the most rounds. Each after the first learns the metric from the clusters too.
+ROUNDS = 2, 6
+#: Between those, rounds go on until this many rows have been clustered: few rows learn slowly.
+ROUND_ROWS = 16_000
 #: The merges and refinements in a round. Each starts again from the cells, so it can undo a merge.
 CYCLES = 2
+#: Cells have this power of a class's size: large enough to hold pairs, and small enough to be pure.
+CELL_POWER = 0.5
+#: The nats by which must-links may lower the graph's level. Look-alikes would take it far lower.
+MOST_FINER = 0.5
+
 #: The first round keeps one must-link in so many from the metric, to choose the level by.
-HELD_OUT = 3
-LINK_SHIFT = COUNT_SHIFT = 0.0
-#: The narrowest prior on the logarithm of a class's size, for when all are found equal.
-LEAST_SPREAD = 0.15
+_HELD_OUT = 3
+#: The width of the prior on the logarithm of a class's size: at first, and when all are equal.
+_FIRST_SPREAD, _LEAST_SPREAD = 0.5, 0.15
+#: Two rounds agree if their BCubed precision and recall on each other are above this.
+_SETTLED = 0.99
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """What one round passes to the next, which is all that a checkpoint needs."""
+    """What one round passes to the next, which is all that a checkpoint needs.
+
+    The logarithmic sizes of its clusters, the ``labels``, have the centre ``log_size`` and a
+    ``spread``. ``level`` is the graph's own. ``by_links`` has the must-links' say, their level and
+    their class size.
+    """
 
     rounds: int = 0
-    within: np.ndarray | None = None
+    labels: np.ndarray | None = None
     log_size: float = 0.0
     spread: float = 1e6
     noise: float = 0.0
+    level: float = 0.0
     by_links: tuple[float, ...] = 0.0, 0.0, 1.0
 
 
@@ -54,7 +70,6 @@ class Round:
     graph: Blocks
     ranks: np.ndarray
     tree: Tree
-    rule: Rule
     labels: np.ndarray
     confidence: np.ndarray
     doubts: np.ndarray
@@ -73,48 +88,91 @@ class Engine:
         self.pairs, self.known, self.count, self._seed = pairs, known, count, seed
         self.metric = Metric(embedded)
         self.ends, self._first_ends = graphs.place_pairs(self.metric.rows, pairs)
-        plain = self._units(self.metric.whitening(pairs.must[:0]))
-        self._random = randomness(plain, pairs.must), randomness(plain, pairs.cannot)
+        self._sampling = Sampling(self._units(self.metric.whitening(pairs.must[:0])), pairs, seed)
 
-    def run(self, lesson: Lesson) -> Round:
-        """The round that follows ``lesson``."""
-        n, must = len(self.known), self.pairs.must
+    def solve(self, lesson: Lesson, keep: Callable[[Lesson], None] | None = None) -> Round:
+        """The last round of those that follow ``lesson``. ``keep`` gets the others' lessons."""
+        most = np.clip(ROUND_ROWS // len(self.known), *ROUNDS)
+        while True:
+            result = self._round(lesson)
+            if result.lesson.rounds >= most or self._is_settled(result, lesson.labels):
+                return result
+            lesson = result.lesson
+            del result  # the workers need not keep two graphs
+            if keep:
+                keep(lesson)
+
+    def _is_settled(self, result: Round, before: np.ndarray | None) -> bool:
+        """Whether the clusters are those of ``before``, or break no pair and hardly an edge."""
+        if before is not None and _agree(before, result.labels):
+            return True
+        if before is None and result.lesson.by_links[0]:  # some must-links were held out
+            return False
+        is_whole = (together(result.labels, self.pairs.links) == self.pairs.same).all()
+        return is_whole and graphs.cut_share(result.graph, result.labels) < 1 - _SETTLED
+
+    def _round(self, lesson: Lesson) -> Round:
+        n, sampling = len(self.known), self._sampling
+        if not lesson.rounds:
+            lesson = replace(lesson, noise=min(FIRST_NOISE, sampling.most_noise))
+        must = sampling.believed(lesson.noise)
         # The metric draws its own must-links together, so they would make classes look small.
-        held = (np.arange(len(must)) % HELD_OUT == 1) & (not lesson.rounds and not self.count)
-        whitening = self.metric.whitening(must[~held], lesson.within)
+        held = (np.arange(len(must)) % _HELD_OUT == 1) & (not lesson.rounds and not self.count)
+        whitening = self.metric.whitening(must[~held], lesson.labels)
         rows = self._units(whitening).persist("metric-whiten")
         rng = np.random.default_rng([self._seed, lesson.rounds])
-        neighbours, cells = find_neighbours("neighbours", rows, graphs.NEIGHBOURS, rng)
+        neighbours, cells = find_neighbours("neighbours", rows, self._n_neighbours(lesson), rng)
         graph = graphs.build_graph(rows, neighbours, self.ends)
         ranks = intersect(cells, np.arange(n))
         tree = agglomerate("hierarchy", graph, ranks, Rule())
         levels = Levels(tree, ranks[must[held]])
         if self.count:
-            level, size, least = np.log(n / self.count) - COUNT_SHIFT, n / self.count, -np.inf
+            level, size, least = levels.of_count(self.count), n / self.count, -np.inf
         else:
-            if held.any():
-                say = self._random[0] * held.sum() / (held.sum() + LEVEL_LINKS)
-                lesson = replace(lesson, by_links=(float(say), *levels.of_links()))
-            say, wanted, size = lesson.by_links
-            level, least = say * (wanted + LINK_SHIFT) + (1 - say) * levels.of_graph(), 0.0
-        rule = Rule(True, least, np.inf, levels.height(level), size, float(n), *self._random)
+            # A metric that has learned from clusters favours them, so the level must not sink.
+            own = levels.of_graph(self.metric.dimensions(whitening))
+            lesson = replace(lesson, level=max(own, lesson.level))
+            level, lesson = self._level(levels, ranks, must, int(held.sum()), lesson)
+            size, least = lesson.by_links[2], 0.0
+        rule = Rule(True, least, levels.height(level), size, float(n), *sampling.spans)
+        believed = len(must) / max(1, len(self.pairs.must))
+        rule = rule._replace(believed=believed, to_the_end=bool(self.count))
 
-        labels = tree.cut(min(levels.merges(level - CAUTION), n - (self.count or 1)))[ranks]
+        labels = tree.cut(min(levels.merges(CELL_POWER * level) - 1, n - (self.count or 1)))[ranks]
         moved = without_gaps(refine(graph, self.ends, labels, None, lesson.noise).labels)
         labels = cells = moved if moved.max() + 1 >= (self.count or 0) else labels
+        if not lesson.rounds:
+            lesson = replace(lesson, log_size=float(level), spread=_FIRST_SPREAD)
         for _ in range(CYCLES):
             rule = rule._replace(log_size=lesson.log_size, spread=lesson.spread)
             labels = self._merge(graph, intersect(cells, labels), rule)
             labels, confidence, wrong, noise = self.settle(graph, labels, lesson.noise)
             log_sizes = np.log(np.bincount(labels))[labels]
             middle = float(np.median(log_sizes))
-            spread = LEAST_SPREAD + 1.48 * float(np.median(np.abs(log_sizes - middle)))
+            spread = _LEAST_SPREAD + 1.48 * float(np.median(np.abs(log_sizes - middle)))
             lesson = replace(lesson, log_size=middle, spread=spread, noise=noise)
-        if lesson.rounds + 1 < ROUNDS:
-            lesson = replace(lesson, within=self.metric.of_clusters(labels))
-        lesson = replace(lesson, rounds=lesson.rounds + 1)
-        space = whitening, rows, neighbours, graph, ranks, tree, rule
+        lesson = replace(lesson, rounds=lesson.rounds + 1, labels=labels)
+        space = whitening, rows, neighbours, graph, ranks, tree
         return Round(*space, labels, confidence, wrong, lesson)
+
+    def _n_neighbours(self, lesson: Lesson) -> int:
+        """Fewer than a typical class has rows, or every row would be tied to another class."""
+        n = len(self.known)
+        size = n / self.count if self.count else np.exp(lesson.log_size) if lesson.rounds else n
+        return int(np.clip(size - 2, graphs.NEIGHBOURS // 2, graphs.NEIGHBOURS))
+
+    def _level(
+        self, levels: Levels, ranks: np.ndarray, must: np.ndarray, n_held: int, lesson: Lesson
+    ) -> tuple[float, Lesson]:
+        """The graph's own level, moved toward that of the held-out must-links."""
+        if n_held:
+            say = n_held / (n_held + LEVEL_LINKS)
+            lesson = replace(lesson, by_links=(say, *levels.of_links()))
+        own, (say, wanted, _) = lesson.level, lesson.by_links
+        if wanted < own:  # pairs that were picked by eye make classes look small
+            say *= self._sampling.randomness(levels.cut(own)[ranks], must)
+            wanted = max(wanted, own - MOST_FINER)
+        return say * wanted + (1 - say) * own, lesson
 
     def settle(
         self, graph: Blocks, labels: np.ndarray, noise: float
@@ -132,3 +190,9 @@ class Engine:
 
     def _units(self, whitening: np.ndarray) -> Blocks:
         return self.metric.rows.map(whiten, matrix=whitening, centre=np.zeros(len(whitening)))
+
+
+def _agree(first: np.ndarray, second: np.ndarray) -> bool:
+    both = intersect(first, second)
+    shared = np.bincount(both)[both]
+    return all((shared / np.bincount(x)[x]).mean() > _SETTLED for x in (first, second))

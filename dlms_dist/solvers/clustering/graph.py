@@ -14,11 +14,12 @@ from dlms_dist.solvers.common.pairs import Pairs
 
 #: Fewer break large classes apart, and more tie small ones together.
 NEIGHBOURS = 10
-#: A row's last neighbour weighs exp(-DECAY) of its first, so dense and sparse regions are alike.
+#: A row's edges fall by exp(-DECAY) over about the distance to its nearest, so that dense and
+#: sparse regions are alike.
 DECAY = 3.0
-BLUR = 0.3
-#: The part of a row that is its own noise, in distances to its nearest neighbour.
-OWN_NOISE = 0.5
+#: The part of a row that is its own noise, in distances to its nearest neighbour: the other half
+#: is the neighbour's.
+_OWN_NOISE = 0.5
 
 
 def place_pairs(like: Blocks, pairs: Pairs) -> tuple[Blocks, np.ndarray]:
@@ -59,6 +60,11 @@ def cluster_sums(name: str, rows: Blocks, labels: np.ndarray) -> Blocks:
     return parts.map(_add_nodes, parts.starts)
 
 
+def cut_share(graph: Blocks, labels: np.ndarray) -> float:
+    """The share of the graph's weight that lies between the clusters ``labels``."""
+    return float(graph.sum("refine-cut", _cut, graph.starts, labels=labels)) / (2 * len(labels))
+
+
 def even_edges(count: int, n_parts: int) -> tuple[int, ...]:
     """The edges of at most ``n_parts`` equal blocks, none empty."""
     n_parts = min(n_parts, count)
@@ -86,7 +92,7 @@ def _weighted(found: Neighbours) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows, neighbours and weights of the edges. A row's weights add up to 1."""
     present = found.numbers >= 0
     gaps = np.where(present, found.cosines[:, :1] - found.cosines, 0)
-    scale = gaps.max(axis=1, keepdims=True) + BLUR * (1 - found.cosines[:, :1])
+    scale = gaps.max(axis=1, keepdims=True) / 3 + 1 - found.cosines[:, 1:2]
     weights = present * np.exp(-DECAY * gaps / np.maximum(scale, 1e-7))
     weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1)
     return np.nonzero(present)[0].astype(np.int32), found.numbers[present], weights[present]
@@ -110,12 +116,16 @@ def _build(rows: np.ndarray, found: Neighbours, back: Packet, ends: Ends, start:
     values[: len(weights), WEIGHT] = weights
     values[len(weights) :, MUST], values[len(weights) :, CANNOT] = ends.same, ~ends.same
     counts = np.empty((len(rows), 4), np.float32)
-    counts[:, SIZE], counts[:, NOISE] = 1, OWN_NOISE * np.minimum(1 - found.cosines[:, 0], 1)
+    counts[:, SIZE], counts[:, NOISE] = 1, _OWN_NOISE * np.minimum(1 - found.cosines[:, 0], 1)
     counts[:, MUST] = np.bincount(linked, ends.same, len(rows))
     counts[:, CANNOT] = np.diff(ends.pointers) - counts[:, MUST]
     owners = np.concatenate([owners, back_owners - start, linked])
     others = np.concatenate([others, back_others, ends.partners])
     return from_edges(owners, others, values, rows, counts)
+
+
+def _cut(graph: Graph, start: int, *, labels: np.ndarray) -> float:
+    return graph.values[:, WEIGHT] @ (labels[graph.owners + start] != labels[graph.others])
 
 
 def _contract(graph: Graph, start: int, *, labels: np.ndarray, edges: np.ndarray) -> Packet:

@@ -45,8 +45,7 @@ def agglomerate(
 ) -> Tree:
     """The tree over the clusters ``labels``, of which those with close numbers lie close together.
 
-    With evidence and no least score it ends in one cluster, even if the graph is in pieces. Given
-    ``groups``, one for each cluster, it ends in those.
+    Given ``groups``, one for each cluster, no merge joins two of those.
     """
     leaves = np.arange(labels.max() + 1, dtype=np.int32)
     n_leaves, ceilings, found = len(leaves), np.full(len(leaves), np.inf, np.float32), []
@@ -81,7 +80,7 @@ def _merge(
     size = len(graph.sums)
     needed = 3 * sum(part.nbytes for part in graph)
     require_memory(needed, room, f"merging {size:,} clusters", "give each thread more memory")
-    outside, to_the_end = np.zeros(size, np.float32), rule.evidence and rule.least == -np.inf
+    outside, to_the_end = np.zeros(size, np.float32), rule.to_the_end
     if size < len(ceilings):
         others, to_the_end = graph.others - start, False
         beyond = (others < 0) | (others >= size)

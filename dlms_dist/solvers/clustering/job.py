@@ -1,6 +1,7 @@
 """From embedded rows to all that a model keeps: the rounds, the strangers and the anchors."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from dlms_dist.blocks.plan import require_memory
 from dlms_dist.blocks.runners import Runner, Threads
 from dlms_dist.solvers.clustering.anchors import Anchors, make_anchors, make_cells, make_tree
 from dlms_dist.solvers.clustering.checkpoint import ClusteringCheckpoint
-from dlms_dist.solvers.clustering.engine import ROUNDS, Engine, Lesson
+from dlms_dist.solvers.clustering.engine import Engine, Lesson
 from dlms_dist.solvers.clustering.graph import without_gaps
 from dlms_dist.solvers.clustering.kmeans import around_centres
 from dlms_dist.solvers.clustering.search import in_search_blocks
@@ -64,11 +65,7 @@ def cluster(
     engine = Engine(in_search_blocks("metric-embed", embedded), pairs, known, count, seed)
     del embedded  # the workers need not keep it
     lesson = checkpoint.lesson(count) if checkpoint else Lesson()
-    while lesson.rounds < ROUNDS - 1:
-        lesson = engine.run(lesson).lesson
-        if checkpoint:
-            checkpoint.save_lesson(count, lesson)
-    result = engine.run(lesson)
+    result = engine.solve(lesson, partial(checkpoint.save_lesson, count) if checkpoint else None)
     if kmeans:
         result = around_centres(result, engine.ends, known)
     labels, strangers = result.labels, np.zeros(len(known), bool)
@@ -88,7 +85,7 @@ def cluster(
         np.where(strangers, -1, cells),
         clusters,
         merges,
-        make_anchors(result.rows, cells, clusters),
+        make_anchors(result, cells, clusters),
         np.where(strangers, 0, result.confidence).astype(np.float32),
         result.doubts,
         result.lesson.noise,

@@ -10,26 +10,28 @@ from dlms_dist.solvers.common.pairs import Differences
 from dlms_dist.solvers.common.subspace import descending, effective_dimensions
 
 #: The default embedding's width. More axes help when must-links are many, and hurt when few.
-AXES = 160
+AXES = 256
 #: Before any evidence, an axis varies within classes as this power of its variance. The power falls
 #: to the second figure as evidence grows.
-FIRST_POWER, LAST_POWER = 0.5, 0.2
+FIRST_POWER, LAST_POWER = 0.85, 0.4
 #: The prior weighs as much as this many must-links.
-PRIOR_LINKS = 40
+PRIOR_LINKS = 25
 #: The prior's least share of the scatter within classes.
 SHRINKAGE = 0.2
 #: The clusters' share of the measured scatter, however many must-links there are.
-CLUSTER_SHARE = 0.3
-#: The weight that an axis keeps even if it parts no classes.
-LEAST_WEIGHT = 0.02
+CLUSTER_SHARE = 0.5
+#: The weight that an axis keeps even if it parts no classes. Strangers show on such axes.
+LEAST_WEIGHT = 0.2
+#: A spectrum is flat if its quartiles differ by the first figure, in nats beyond chance, and not at
+#: all from the second. Those of images and embeddings differ by more.
+FLAT = 0.15, 0.3
 #: The faintest axes are dropped, up to this share of the variance, to speed up the search.
 DROPPED = 0.01
-WEIGHT_POWER, TRUST_POWER = 1.0, 2.0
 
 
 def embedding_width(n_rows: int, width: int) -> int:
     """The axes to keep. Whitening few rows in many axes would part them all alike."""
-    return max(1, min(AXES, max(8, n_rows // 3), width, n_rows - 1))
+    return max(1, min(AXES, int(4 * n_rows**0.5), max(8, n_rows // 3), width, n_rows - 1))
 
 
 class Metric:
@@ -47,6 +49,7 @@ class Metric:
         kept = max(1, np.count_nonzero(variances > least))
         total = variances[:kept].sum() or 1.0
         self._variances = np.maximum(variances[:kept] / total, 1e-30)
+        self._flatness, self._floor = _noise_floor(self._variances, n)
         self._axes = axes[:, :kept] / np.sqrt(total)
         self.rows = rows.map(_turn, centre=self.centre, axes=self._axes).persist("metric-axes")
 
@@ -67,15 +70,18 @@ class Metric:
         """The same map, for the embedded rows less ``centre``."""
         return self._axes @ whitening
 
-    def whitening(self, must: np.ndarray, clusters: np.ndarray | None = None) -> np.ndarray:
-        """The map from ``rows``, given ``must``-links and any scatter within ``clusters``."""
+    def whitening(self, must: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
+        """The map from ``rows``, given ``must``-links and any clusters, the ``labels``."""
         within, trust = self.of_links(must), len(must) / (len(must) + PRIOR_LINKS)
-        if clusters is not None:
+        if labels is not None and self._flatness < 1:  # white noise has no shape to learn
+            clusters = self.of_clusters(labels)
             within, trust = clusters + (1 - CLUSTER_SHARE) * trust * (within - clusters), 1.0
-        prior = self._variances ** np.interp(trust, (0, 1), (FIRST_POWER, LAST_POWER))
+        power = np.interp(trust, (0, 1), (FIRST_POWER, LAST_POWER))
+        prior = self._variances ** (power * (1 - self._flatness))
         # Between copies there is only rounding error, which has no shape to learn.
         if trust == 0 or np.trace(within) < 1e-6:
-            return self._scaled(np.diag(prior**-0.5))
+            signal = np.maximum(1 - self._floor / self._variances, 0) + LEAST_WEIGHT / 2
+            return self._scaled(np.diag(prior**-0.5 * signal**self._flatness))
         # The geometric mean, so that one column in far larger units does not set the scale.
         ratios = np.maximum(np.diag(within), 1e-4 * self._variances) / prior
         prior, share = prior * np.exp(np.log(ratios).mean()), (1 - SHRINKAGE) * trust
@@ -83,17 +89,35 @@ class Metric:
             np.diag(self._variances), share * within + np.diag((1 - share) * prior)
         )
         between = np.maximum(1 - 1 / np.maximum(spreads, 1e-30), 0)
-        return self._scaled(axes * (between + LEAST_WEIGHT) ** (WEIGHT_POWER * trust**TRUST_POWER))
+        return self._scaled(axes * (between + LEAST_WEIGHT) ** (trust**2))
 
     def _scaled(self, whitening: np.ndarray) -> np.ndarray:
         variances = self._variances @ whitening**2
         order = np.argsort(variances, kind="stable")
-        kept = order[np.cumsum(variances[order]) >= DROPPED * variances.sum()][::-1]
+        # However far apart the classes are, what varies within them must not count as faint.
+        shares = np.minimum(variances, np.median(variances) / DROPPED)[order]
+        kept = order[np.cumsum(shares) >= DROPPED * shares.sum()][::-1]
         # Cosines alone would lose the distance from the mean, which matters in few dimensions.
         # ``on_sphere`` adds an axis that keeps it; the scale sets how much that axis weighs.
-        total = variances[kept].sum()
-        dimensions = effective_dimensions(np.diag(variances[kept] / total))
-        return whitening[:, kept] * dimensions / (3 * np.sqrt(max(total, 1e-12)))
+        whitening, total = whitening[:, kept], variances[kept].sum()
+        return whitening * self.dimensions(whitening) / (3 * np.sqrt(max(total, 1e-12)))
+
+    def dimensions(self, whitening: np.ndarray) -> float:
+        """How many equal axes the whitened rows are worth."""
+        variances = self._variances @ whitening**2
+        return effective_dimensions(np.diag(variances / variances.sum()))
+
+
+def _noise_floor(variances: np.ndarray, n_rows: int) -> tuple[float, float]:
+    """From 0 to 1, how far the falling ``variances`` end in white noise, and its highest.
+
+    Over white noise, classes are what stands out, and whitening would sink them into it. Chance
+    alone spreads a flat spectrum, by the Marchenko-Pastur law.
+    """
+    width = len(variances)
+    chance = np.sqrt(width / n_rows)
+    excess = np.log(variances[width // 4] / variances[3 * width // 4]) - 1.7 * chance
+    return float(np.interp(excess, FLAT, (1, 0))), np.median(variances) * (1 + chance) ** 2
 
 
 def _total(rows: np.ndarray) -> np.ndarray:

@@ -14,12 +14,13 @@ from dlms_dist.blocks.matrix import Blocks
 from dlms_dist.kernels import beliefs as kernels
 from dlms_dist.kernels.beliefs import Beliefs, Ends, Messages
 from dlms_dist.kernels.graphs import WEIGHT, Graph
+from dlms_dist.solvers.clustering.graph import cut_share
 
 #: Messages have reached as far as they matter by then.
 SWEEPS = 8
 #: A large cluster has more votes by chance, the more so the more weight the clusters cut. Its prior
 #: is its size to the power of minus this times that share.
-SIZE_PENALTY = 0.8
+SIZE_PENALTY = 0.86
 #: The least share of wrong answers assumed; with less, a pair would outweigh any neighbours.
 LEAST_NOISE = 0.004
 
@@ -44,8 +45,7 @@ def refine(
     graph: Blocks, ends: Blocks, labels: np.ndarray, fixed: np.ndarray | None, noise: float
 ) -> Refined:
     """Sweep from ``labels``, in which the rows that are ``fixed`` stay."""
-    cut = graph.sum("refine-cut", _cut, graph.starts, labels=labels) / (2 * len(labels))
-    share = partial(_share, power=SIZE_PENALTY * cut, count=labels.max() + 1)
+    share = partial(_share, power=SIZE_PENALTY * cut_share(graph, labels), count=labels.max() + 1)
     edges = graph.map(_edges).named("refine-edges")
     clamps = graph.split(np.where(False if fixed is None else fixed, labels, -1), "refine-place")
     beliefs = graph.split(labels, "refine-place").map(kernels.certain).named("refine-sweep")
@@ -69,10 +69,6 @@ def doubts(together: np.ndarray, same: np.ndarray) -> tuple[np.ndarray, float]:
 
 def _edges(graph: Graph) -> tuple[np.ndarray, ...]:
     return graph.pointers, graph.others, graph.values[:, WEIGHT].copy()
-
-
-def _cut(graph: Graph, start: int, *, labels: np.ndarray) -> float:
-    return graph.values[:, WEIGHT] @ (labels[graph.owners + start] != labels[graph.others])
 
 
 def _share(beliefs: Beliefs, *, power: float, count: int) -> Shared:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dlms_dist.kernels.neighbours import Neighbours
+from dlms_dist.solvers.clustering.anchors import log_distance
 from dlms_dist.solvers.clustering.engine import Round
 from dlms_dist.solvers.clustering.graph import cluster_sums, medians
 
@@ -20,10 +21,14 @@ _LOOSE = 1 / 3
 def find_strangers(result: Round, copies: np.ndarray, vouched: np.ndarray) -> np.ndarray:
     """Which rows belong nowhere. Each stands for so many ``copies``; the ``vouched`` all belong."""
     labels = result.labels
-    isolation = result.neighbours.map(_isolation).gather("anchors-isolation")
+    # The sphere squeezes distances far from the mean, which is where strangers are.
+    squeeze = result.rows.map(_log_squeeze).gather("anchors-isolation")
+    squeeze = np.maximum(squeeze - np.median(squeeze), 0)
+    isolation = result.neighbours.map(_isolation).gather("anchors-isolation") + squeeze
     sums = cluster_sums("anchors-spread", result.rows, labels).persist("anchors-spread")
     centre = sums.sum("anchors-spread", _total) / len(labels)
-    is_loose = sums.map(_spread).gather("anchors-spread") > _LOOSE * (1 - centre @ centre)
+    spreads = sums.map(_spread).gather("anchors-spread") * np.exp(medians(squeeze, labels))
+    is_loose = spreads > _LOOSE * (1 - centre @ centre)
     usual, overall = medians(isolation, labels), np.median(isolation)
     deviation = 1.48 * np.median(np.abs(isolation - usual[labels]))
     margin = max(STRANGER_DEVIATIONS * deviation, np.log(_LEAST_RATIO))
@@ -41,7 +46,12 @@ def find_strangers(result: Round, copies: np.ndarray, vouched: np.ndarray) -> np
 
 
 def _isolation(found: Neighbours) -> np.ndarray:
-    return np.log(np.clip(1 - found.cosines[:, SMALLEST_CLUSTER - 2], 1e-6, 2))
+    return log_distance(found.cosines[:, SMALLEST_CLUSTER - 2])
+
+
+def _log_squeeze(rows: np.ndarray) -> np.ndarray:
+    """``on_sphere`` leaves one over a row's length in its last column."""
+    return -2 * np.log(np.maximum(rows[:, -1], 1e-20))
 
 
 def _total(clusters: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
