@@ -13,11 +13,13 @@ lazy from dlms_dist.estimators.dictionary import DictionaryLearning
 lazy from dlms_dist.estimators.discriminant import DCA, DUCA, separability
 lazy from dlms_dist.estimators.dlms import DLMS
 lazy from dlms_dist.estimators.folds import held_out_score, split_pairs
+lazy from dlms_dist.estimators.interview import Interview
 lazy from dlms_dist.estimators.patches import PatchCodes
 lazy from dlms_dist.estimators.search import PairSearchCV
 lazy from dlms_dist.estimators.sparse_coder import SparseCoder
 lazy from dlms_dist.estimators.trace_ratio import TraceRatio
 lazy from dlms_dist.io.arrays import open_store
+lazy from dlms_dist.solvers.clustering.answers import Answer
 lazy from dlms_dist.workflows.ingest import ingest
 
 __version__ = "0.1.0"
@@ -26,8 +28,10 @@ __all__ = [
     "DCA",
     "DLMS",
     "DUCA",
+    "Answer",
     "ConstrainedClustering",
     "DictionaryLearning",
+    "Interview",
     "PairSearchCV",
     "PatchCodes",
     "Result",

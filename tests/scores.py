@@ -85,3 +85,16 @@ def accuracy(labels, clusters):
     table = sparse.hstack([table, sparse.eye_array(table.shape[0])], format="csr")
     matched = table[min_weight_full_bipartite_matching(table, maximize=True)]
     return 100 * np.sum(matched - 1) / len(labels)
+
+
+def is_right(labels, clusters):
+    """For each placed item, whether it is of its cluster's commonest class."""
+    labels, clusters = labels[clusters >= 0], clusters[clusters >= 0]
+    commonest = np.unique(labels)[contingency_matrix(labels, clusters).argmax(axis=0)]
+    return commonest[np.unique(clusters, return_inverse=True)[1]] == labels
+
+
+def calibration_gap(right, confidence):
+    """The mean gap between confidence and the share that is right, in ten bins of equal count."""
+    bins = np.array_split(np.argsort(confidence, kind="stable"), 10)
+    return np.mean([abs(right[rows].mean() - confidence[rows].mean()) for rows in bins])

@@ -1,5 +1,6 @@
 """Clusters from pairs."""
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any, Self
 
@@ -22,11 +23,23 @@ from dlms_dist.estimators.base import (
     whole_number,
 )
 from dlms_dist.estimators.folds import hit_rates
+from dlms_dist.estimators.hearing import Hearing, record_evidence
+from dlms_dist.estimators.interview import batch
 from dlms_dist.estimators.projection import Projection
+from dlms_dist.estimators.quality import Quality, assess
 from dlms_dist.kernels import trees
 from dlms_dist.kernels.neighbours import on_sphere, whiten
-from dlms_dist.solvers.clustering import anchors, job, newcomers, questions
+from dlms_dist.solvers.clustering import anchors, job, newcomers
 from dlms_dist.solvers.clustering.anchors import Anchors
+from dlms_dist.solvers.clustering.answers import (
+    MAX_ANSWERS,
+    Answer,
+    as_answers,
+    as_pairs,
+    check_answers,
+    is_chained,
+    unpacked,
+)
 from dlms_dist.solvers.clustering.checkpoint import ClusteringCheckpoint
 from dlms_dist.solvers.clustering.copies import Copies, find_copies
 from dlms_dist.solvers.clustering.known import matching_numbers, number_known, with_known
@@ -70,7 +83,12 @@ class ConstrainedClustering(
         Clusters are numbered from the largest, except that a known label below ``n_clusters_``
         is its cluster's number.
     confidence_ : ndarray of shape (n,)
-        The share of a row's neighbours and pairs that speak for its label, and 0 for -1.
+        The chance that a row is of its cluster's commonest class, and 0 for -1. It is a guess from
+        the graph until ``quality_`` has an audit.
+    answers_ : list of Answer
+        Those given as ``answers``, and the oracle's.
+    quality_ : Quality
+        How good the clusters probably are, and what would help most.
     n_clusters_ : int
     max_clusters_ : int
         The most that ``recut`` can give.
@@ -118,6 +136,9 @@ class ConstrainedClustering(
         must_link: Any = None,
         cannot_link: Any = None,
         known_labels: Any = None,
+        answers: Any = (),
+        oracle: Callable[[int, int], bool | None] | None = None,
+        max_questions: int = 300,
     ) -> Self:
         """Cluster X, on the active Dask client if there is one.
 
@@ -129,6 +150,13 @@ class ConstrainedClustering(
             Row numbers of pairs that are the same, and that are different.
         known_labels : array of shape (n,), optional
             Whole numbers, with -1 where the label is unknown. They are taken as certain.
+        answers : list of Answer or of (a, b, same), optional
+            Earlier answers to its own questions, such as ``answers_``.
+        oracle : function, optional
+            Called with two row numbers, for True (same), False or None (not known). If it raises
+            an error, the answers so far are in ``answers_`` and in the checkpoint.
+        max_questions : int
+            The most calls of ``oracle``, counting those of a run that is resumed.
         """
         method = choice("method", self.method, "graph", "kmeans")
         if isinstance(self.features, str):
@@ -137,40 +165,62 @@ class ConstrainedClustering(
             choice("embedding", self.embedding, "passthrough")
         place = self.checkpoint or getattr(self.embedding, "checkpoint", None)
         checkpoint = None if place is None else ClusteringCheckpoint(place)
-        with self._fitting(X, checkpoint) as data:
+        if oracle is not None and not callable(oracle):
+            raise ValueError(f"oracle must be a function of two row numbers, got {oracle!r}")
+        if whole_number("max_questions", max_questions, 0) > MAX_ANSWERS:
+            raise ValueError(f"max_questions={max_questions} is more than {MAX_ANSWERS:,}")
+        hearing = Hearing(oracle, max_questions, checkpoint)
+        with hearing.keeping(self), self._fitting(X, checkpoint) as data:
             given = pairs_for(X, data, must_link, cannot_link)
             require_aligned(X, known_labels=known_labels)
             values, known = number_known(known_labels, data.n_rows, "known_labels")
-            count, seed = (
-                self._count(known),
-                0 if place and self.random_state is None else self._seed(),
-            )
+            answers, count = check_answers(answers, data.n_rows), self._count(known)
+            seed = 0 if place and self.random_state is None else self._seed()
             job.require_room(data.runner, data.n_rows, len(given) + 4 * int((known >= 0).sum()))
             self.features_ = steps.unfitted_features(self.features, data, seed)
             data = data.cached()
             copies = self._copies(data, given, known, count, seed, checkpoint)
-            data, labels = data.select(copies.firsts), copies.labels(known)
-            pairs = with_known(copies.pairs(given), labels, np.random.default_rng(seed))
+            data, labels, pairs = (
+                data.select(copies.firsts),
+                copies.labels(known),
+                copies.pairs(given),
+            )
             features = steps.apply(steps.fit_unsupervised(self.features_, data, seed), data)
             self.embedding_ = steps.unfitted_embedding(self.embedding, features, seed)
-            found = job.cluster(
-                steps.embed(self.embedding_, features, pairs, labels, seed, checkpoint),
-                pairs,
+            taught = with_known(pairs, labels, np.random.default_rng(seed))
+            chained = is_chained(pairs, len(labels))
+            loose, chains = pairs.select(~chained), as_answers(pairs.select(chained))
+            work = job.Job(
+                steps.embed(self.embedding_, features, taught, labels, seed, checkpoint),
+                loose,
                 labels,
                 np.bincount(copies.groups),
                 count,
                 kmeans=method == "kmeans",
                 seed=seed,
-                checkpoint=checkpoint,
             )
-            self._keep(found, copies, known, values)
-            self._keep_doubts(
-                given,
-                Pairs(*(copies.groups[k] for k in (given.must, given.cannot))),
-                pairs,
-                found.doubts,
-            )
+
+            def learn(answers: list[Answer]) -> None:
+                found = work.run(chains + copies.answers(answers), checkpoint)
+                self._keep(found, copies, known, values)
+                self._keep_doubts(as_pairs(answers, given), copies, loose, found.doubts)
+                self.evidence_ = record_evidence(given, known, answers, seed)
+
+            hearing.run(self, answers, learn)
         return self
+
+    @property
+    def answers_(self) -> list[Answer]:
+        if "unlearned_answers_" in vars(self):  # those of a fit that was cut short
+            return unpacked(vars(self)["unlearned_answers_"])
+        return unpacked(self.evidence_["answers"])
+
+    @property
+    def quality_(self) -> Quality:
+        return assess(self.labels_, self.answers_)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "labels_" in vars(self)
 
     def transform(self, X: Any) -> Any:
         """X in the space that is clustered, as unit float32 rows; lazy for stored X."""
@@ -237,25 +287,9 @@ class ConstrainedClustering(
                 "suggestions are for the fitted data"
             )
         pairs = pairs_for(X, data, must_link, cannot_link)
-        rng = np.random.default_rng([self._seed(), len(pairs)])
         known = number_known(known_labels, data.n_rows, "known_labels")[1]
         require_aligned(X, known_labels=known_labels)
-        # Clusters go by their first rows, so that their numbers play no part.
-        labels = Copies.of(
-            np.where(self.labels_ < 0, -1 - np.arange(data.n_rows), self.labels_)
-        ).groups
-        rows = questions.candidate_rows(self.confidence_, n_pairs, rng)
-        units = self._units(data.select(rows)).gather("embed")
-        return questions.choose_questions(
-            rows,
-            units,
-            labels,
-            self.confidence_,
-            with_known(pairs, known, rng),
-            known,
-            n_pairs,
-            rng,
-        )
+        return batch(self, data, pairs, known, n_pairs)
 
     def renumber(self, previous: Any) -> Self:
         """Give each cluster the number of the earlier cluster that it overlaps most.
@@ -337,7 +371,7 @@ class ConstrainedClustering(
             copies = find_copies(data, digests, np.random.default_rng(seed))
             if checkpoint:
                 checkpoint.save_copies(copies.groups)
-        copies = copies.respecting(pairs, known)
+        copies = (copies.without_classes(count) if count else copies).respecting(pairs, known)
         if known.max() + 1 + np.count_nonzero(copies.labels(known) < 0) < (count or 0):
             return Copies(np.arange(data.n_rows, dtype=np.int32))
         return copies
@@ -349,6 +383,7 @@ class ConstrainedClustering(
         self.anchors_, self.confidence_ = asdict(found.anchors), found.confidence[copies.groups]
         cells, self.copies_ = found.cells[copies.groups], copies.groups
         self.hierarchy_ = {"cells": cells, "merges": found.merges}
+        self.hierarchy_["typical"] = copies.firsts[found.typical]
         self.n_clusters_, self.max_clusters_ = int(found.clusters.max()) + 1, len(found.clusters)
         self._number(np.append(found.clusters, -1)[cells], known, values, compact=True)
 
@@ -361,10 +396,13 @@ class ConstrainedClustering(
         self.numbers_ = matching_numbers(labels, self.n_clusters_, earlier, values, compact)
         self.labels_ = np.append(self.numbers_, -1)[labels]
 
-    def _keep_doubts(self, given: Pairs, grouped: Pairs, used: Pairs, doubts: np.ndarray) -> None:
+    def _keep_doubts(self, given: Pairs, copies: Copies, used: Pairs, doubts: np.ndarray) -> None:
         """List the user's doubtful pairs, from the ``doubts`` about those that were ``used``."""
         broken = together(self.labels_, given.links) != given.same
-        n = len(self.labels_)
+        n, grouped = (
+            len(self.labels_),
+            Pairs(copies.groups[given.must], copies.groups[given.cannot]),
+        )
         keys, wanted = (np.sort(some.links) @ [2 * n, 2] + some.same for some in (used, grouped))
         order = np.argsort(keys)
         places = np.append(order, -1)[np.searchsorted(keys, wanted, sorter=order)]

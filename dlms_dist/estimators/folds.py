@@ -8,12 +8,17 @@ import numpy as np
 from sklearn.base import clone
 
 from dlms_dist.estimators.base import pairs_for, require_aligned, take_in, whole_number
+from dlms_dist.solvers.clustering.answers import as_pairs, is_chained
 from dlms_dist.solvers.clustering.known import number_known, with_known
+from dlms_dist.solvers.clustering.open_pairs import Implied
 from dlms_dist.solvers.common.pairs import Pairs, check_pairs, together
 
 Keywords = dict[str, np.ndarray]
 
-_HELD_SHARE = 0.2
+#: A score needs this many held-out pairs of each kind.
+LEAST_HELD = 10
+
+_FOLDS = 5
 #: This many of each kind give a standard error below 0.006.
 _MOST_HELD = 2000
 
@@ -36,7 +41,7 @@ def split_pairs(
     """Folds of the pairs, as ``(train, test)`` keywords for ``fit`` and ``score``.
 
     Every fold uses all of X, so row numbers keep their meaning. scikit-learn's splitters renumber
-    rows, which silently corrupts pairs. A repeated pair is never on both sides.
+    rows, which silently corrupts pairs. Pairs that must-links connect stay on one side.
 
     Examples
     --------
@@ -74,39 +79,40 @@ def held_out_score(
     A copy is fitted afresh, choices included, without a fifth of the pairs and known labels. Its
     clusters are scored on that fifth by the mean of the hit rates on must-links and cannot-links.
     So are those of a copy fitted without pairs. ``model`` is left as it is.
-    Returns None unless both kinds of pair can be held out.
+    Returns None unless ten pairs of each kind can be held out.
     """
     data, rng = take_in(X), np.random.default_rng(model._seed())
     n = data.n_rows
     pairs = pairs_for(X, data, must_link, cannot_link)
     require_aligned(X, known_labels=known_labels)
     known = number_known(known_labels, n, "known_labels")[1]
-    kinds = (len(pairs.must), len(pairs.cannot))
-    held = np.concatenate([rng.permutation(size) < _held(size) for size in kinds])
+    # Questions are the hard pairs, and lead to each other, so they are no fair test.
+    held = ~is_chained(pairs, n)
+    if len(pairs):
+        held &= (
+            pairs.folds(max(_FOLDS, min(len(pairs.must), len(pairs.cannot)) // _MOST_HELD), rng)
+            == 0
+        )
     labelled = rng.permutation(np.flatnonzero(known >= 0))
-    hidden = labelled[: _held(len(labelled))]
+    hidden = labelled[: min(_MOST_HELD, round(len(labelled) / _FOLDS))]
     only_hidden = np.full_like(known, -1)
     only_hidden[hidden], known[hidden] = known[hidden], -1
     test, train = with_known(pairs.select(held), only_hidden, rng), pairs.select(~held)
-    # An answer that the fit is given, or that the remaining labels state, is no test.
-    seen = np.isin(test.links @ [n, 1], train.links @ [n, 1]) | (known[test.links] >= 0).all(axis=1)
-    test = test.select(~seen)
-    if not (len(test.must) and len(test.cannot)):
+    # An answer that follows from what the fit is given is no test.
+    answers = model.answers_
+    test = test.select(Implied(as_pairs(answers, train), known).are_open(test.links))
+    if min(len(test.must), len(test.cannot)) < LEAST_HELD:
         return None
 
     data = data.cached()
     copy = clone(model).set_params(checkpoint=None, random_state=int(rng.integers(2**31)))
     if hasattr(copy.embedding, "checkpoint"):
         copy.embedding.checkpoint = None
-    labels = copy.fit(data, known_labels=known, **_keywords(train)).labels_
+    labels = copy.fit(data, known_labels=known, answers=answers, **_keywords(train)).labels_
     if hasattr(copy.embedding, "_fit_labelled"):
         copy.set_params(embedding=None)
     baseline = hit_rates(copy.fit(data).labels_, test)
     return HeldOut(*hit_rates(labels, test), *baseline, len(test.must), len(test.cannot))
-
-
-def _held(size: int) -> int:
-    return min(_MOST_HELD, round(_HELD_SHARE * size))
 
 
 def _keywords(pairs: Pairs) -> Keywords:

@@ -10,6 +10,9 @@ from dlms_dist.solvers.clustering.anchors import Anchors
 
 def migrate_clustering(state: dict[str, Any]) -> None:
     """Restate a clustering's ``voters_`` and ``reach_`` as anchors. It has no hierarchy."""
+    state.setdefault("evidence_", {"answers": np.empty((0, 5))})
+    if "voters_" not in state:
+        return
     voters, least_cosine = state.pop("voters_"), state.pop("reach_")
     points = voters["anchors"]
     if "votes" in voters:

@@ -105,7 +105,7 @@ def _rebuild(kind: type, state: dict[str, Any]) -> Any:
     for name, value in _without_places(state).items():
         is_request = isinstance(value, dict) and "requests" in value
         vars(estimator)[name] = _request(estimator, value) if is_request else _decode(value)
-    if "voters_" in state:
+    if kind.__name__ == "ConstrainedClustering" and "labels_" in state:
         migrate_clustering(vars(estimator))
     return estimator
 

@@ -6,13 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from dlms_dist.blocks.sources import Data
 from dlms_dist.estimators.base import take_in
 from dlms_dist.io.arrays import open_store
 from dlms_dist.solvers.clustering.copies import Copies
+from dlms_dist.solvers.common.pairs import components
 from dlms_dist.workflows.keeping import write_store
 
 #: What the store of a result's rows in the learned metric holds.
@@ -81,8 +80,7 @@ def duplicates(copies: np.ndarray, digests: np.ndarray) -> tuple[np.ndarray, ...
     """
     n, exact = len(copies), Copies.of(digests)
     leaders = np.concatenate([kind.firsts[kind.groups] for kind in (Copies(copies), exact)])
-    links = coo_array((np.ones(2 * n, bool), (np.tile(np.arange(n), 2), leaders)), shape=(n, n))
-    groups = connected_components(links, directed=False)[1]
+    groups = components(np.column_stack([np.tile(np.arange(n), 2), leaders]), n)
     sizes = np.bincount(groups)
     rows = np.flatnonzero(sizes[groups] > 1)
     numbers = np.argsort(np.argsort(-sizes, kind="stable"))

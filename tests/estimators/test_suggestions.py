@@ -70,7 +70,7 @@ def test_suggestions_for_a_large_store_are_varied():
     with short_blocks(1000):
         model = ConstrainedClustering(5, random_state=0).fit(store, **pairs)
         found = model.suggest_pairs(store, n_pairs=100, **pairs)
-    assert len(np.unique(found)) > 150
+    assert len(np.unique(found)) >= 50  # a new row is set beside two typical ones
     assert set(model.labels_[found].ravel()) == set(range(5))
     assert 0.1 < np.mean(np.equal(*labels[found.T])) < 0.9
     assert model.confidence_[found].min(axis=1).mean() < np.quantile(model.confidence_, 0.25)

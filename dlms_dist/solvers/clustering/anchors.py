@@ -4,18 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dlms_dist.blocks.matrix import Blocks
 from dlms_dist.kernels import beliefs
 from dlms_dist.kernels.dense import unit_rows
 from dlms_dist.kernels.linkage import Rule
 from dlms_dist.kernels.neighbours import Neighbours, nearest
-from dlms_dist.solvers.clustering.engine import Round
-from dlms_dist.solvers.clustering.graph import cluster_sums, intersect
+from dlms_dist.solvers.clustering.engine import Space
 from dlms_dist.solvers.clustering.hierarchy import agglomerate
-from dlms_dist.solvers.clustering.refinement import refine
 
-#: Up to this many rows are each an anchor. More are shared among cells of at most one part in this.
-MOST_ROW_ANCHORS = 4096
 #: The share of members that may be too far from every anchor to be assigned.
 TURNED_AWAY = 0.015
 #: A row's spacing is its mean distance to this many neighbours.
@@ -98,35 +93,26 @@ def vote(rows: np.ndarray, *, anchors: Anchors) -> tuple[np.ndarray, ...]:
     return new.clusters[:, 0], new.shares[:, 0], found.cosines[:, 0], found.numbers[:, 0]
 
 
-def make_cells(result: Round, ends: Blocks, labels: np.ndarray) -> np.ndarray:
-    """Small cells within the clusters ``labels``, numbered in the order of those."""
-    n = len(labels)
-    cells = result.ranks
-    if n > MOST_ROW_ANCHORS:
-        cells = intersect(labels, result.tree.cut(n, -(-n // MOST_ROW_ANCHORS))[cells])
-        cells = refine(result.graph, ends, cells, None, result.lesson.noise).labels
-    return intersect(labels, cells)
-
-
-def make_tree(result: Round, cells: np.ndarray, clusters: np.ndarray, count: int) -> np.ndarray:
+def make_tree(space: Space, cells: np.ndarray, clusters: np.ndarray, count: int) -> np.ndarray:
     """The merges that make ``count`` clusters of ``cells``, and then one of those.
 
     ``clusters`` has each cell's. Any beyond ``count`` is of strangers, and takes no part.
     """
     # At so high a level every merge is against the odds, so small ones come first.
     rule = Rule(True, level=3.0, to_the_end=True)
-    within = agglomerate("anchors", result.graph, cells, rule, clusters)
+    within = agglomerate("anchors", space.graph, cells, rule, clusters)
     kinds = (np.arange(clusters.max() + 1) >= count).astype(np.int32)
-    between = agglomerate("anchors", result.graph, clusters[cells], Rule(to_the_end=True), kinds)
+    between = agglomerate("anchors", space.graph, clusters[cells], Rule(to_the_end=True), kinds)
     merges = np.vstack([within.merges.leaves, np.searchsorted(clusters, between.merges.leaves)])
     return merges[clusters[merges[:, 0]] < count].astype(np.int32)
 
 
-def make_anchors(result: Round, cells: np.ndarray, clusters: np.ndarray) -> Anchors:
-    """The means of the first ``cells``, one for each of ``clusters``."""
-    rows, own = result.rows, result.neighbours.map(log_spacing).gather("anchors-spacing")
+def make_anchors(
+    space: Space, cells: np.ndarray, sums: np.ndarray, clusters: np.ndarray
+) -> Anchors:
+    """The means of the first ``cells``, which have these ``sums`` and ``clusters``."""
+    rows, own = space.rows, space.neighbours.map(log_spacing).gather("anchors-spacing")
     spacings = (np.bincount(cells, own) / np.bincount(cells))[: len(clusters)].astype(np.float32)
-    sums = cluster_sums("anchors-means", rows, cells).gather("anchors-means")[0][: len(clusters)]
     measured = np.flatnonzero(cells < len(clusters))
     wanted = np.full(len(cells), -1, np.int32)
     measured = measured[:: -(-len(measured) // _MEASURED)]

@@ -1,6 +1,7 @@
-"""The checkpoint of a clustering: its copies, its embedding's iterate, and its rounds."""
+"""The checkpoint of a clustering: its copies, embedding, rounds and answers."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from dlms_dist.blocks.plan import Plan
 from dlms_dist.blocks.sources import Data
+from dlms_dist.solvers.clustering.answers import Answer, packed, unpacked
 from dlms_dist.solvers.clustering.engine import Lesson
 from dlms_dist.solvers.common.descent import Checkpoint, identify, plan_of, plan_record
 from dlms_dist.solvers.common.pairs import Pairs
@@ -60,13 +62,21 @@ class ClusteringCheckpoint(Checkpoint):
     def save_copies(self, groups: np.ndarray) -> None:
         self._update(copies=groups)
 
-    def lesson(self, count: int | None) -> Lesson:
-        """What the rounds so far have learned, if they were for this ``count``."""
+    def lesson(self, key: str) -> Lesson:
+        """What the rounds so far have learned, if they were for the count and answers ``key``."""
         saved = self._part.get("rounds")
-        return Lesson(**saved["lesson"]) if saved and saved["count"] == count else Lesson()
+        return Lesson(**saved["lesson"]) if saved and saved.get("key") == key else Lesson()
 
-    def save_lesson(self, count: int | None, lesson: Lesson) -> None:
-        self._update(rounds={"count": count, "lesson": asdict(lesson)})
+    def save_lesson(self, key: str, lesson: Lesson) -> None:
+        self._update(rounds={"key": key, "lesson": asdict(lesson)})
+
+    @property
+    def answers(self) -> list[Answer]:
+        """What an oracle has said so far."""
+        return unpacked(self._part["answers"]) if "answers" in self._part else []
+
+    def save_answers(self, answers: Sequence[Answer]) -> None:
+        self._update(answers=packed(answers))
 
     def _write(self, content: dict[str, Any]) -> None:
         self._update(embedding=content, rounds=None)

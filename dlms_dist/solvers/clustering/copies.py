@@ -1,5 +1,6 @@
 """Exact copies and bursts of near copies, which would fill each other's neighbourhoods."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +9,7 @@ import numpy as np
 from dlms_dist.blocks.matrix import Blocks
 from dlms_dist.blocks.sources import Data
 from dlms_dist.kernels.neighbours import Neighbours, whiten
+from dlms_dist.solvers.clustering.answers import Answer, ends_of
 from dlms_dist.solvers.clustering.search import find_neighbours, in_search_blocks
 from dlms_dist.solvers.common.centred import Centred
 from dlms_dist.solvers.common.pairs import Pairs, check_pairs, together
@@ -49,11 +51,22 @@ class Copies:
         apart[pairs.cannot[together(self.groups, pairs.cannot)]] = True
         return Copies.of(np.where(apart, -1 - np.arange(len(known)), self.groups))
 
+    def without_classes(self, count: int) -> Copies:
+        """The same, less any group that is large enough to be one of ``count`` clusters itself."""
+        sizes, n = np.bincount(self.groups), len(self.groups)
+        is_class = sizes > max(n / (4 * count), 3 * np.median(sizes))
+        return Copies.of(np.where(is_class[self.groups], -1 - np.arange(n), self.groups))
+
     def labels(self, known: np.ndarray) -> np.ndarray:
         """Each group's known label, or -1."""
         labels = np.full(len(self.firsts), -1, np.int32)
         np.maximum.at(labels, self.groups, known)
         return labels
+
+    def answers(self, answers: Sequence[Answer]) -> list[Answer]:
+        """The answers about groups, less those within one."""
+        ends = self.groups[ends_of(answers)].tolist()
+        return [Answer(a, b, *x[2:]) for (a, b), x in zip(ends, answers, strict=True) if a != b]
 
     def pairs(self, pairs: Pairs) -> Pairs:
         """The pairs between groups. Two groups with both answers get neither."""

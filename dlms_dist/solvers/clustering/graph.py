@@ -88,7 +88,7 @@ def intersect(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.unique(keys, return_inverse=True)[1].astype(np.int32)
 
 
-def _weighted(found: Neighbours) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def neighbour_weights(found: Neighbours) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows, neighbours and weights of the edges. A row's weights add up to 1."""
     present = found.numbers >= 0
     gaps = np.where(present, found.cosines[:, :1] - found.cosines, 0)
@@ -103,13 +103,13 @@ def _block_of(nodes: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 
 def _reversed(found: Neighbours, start: int, *, edges: np.ndarray) -> Packet:
-    owners, others, weights = _weighted(found)
+    owners, others, weights = neighbour_weights(found)
     return ((_block_of(others, edges), others, owners + start, weights),)
 
 
 def _build(rows: np.ndarray, found: Neighbours, back: Packet, ends: Ends, start: int) -> Graph:
     ((_, back_owners, back_others, back_weights),) = back
-    owners, others, weights = _weighted(found)
+    owners, others, weights = neighbour_weights(found)
     linked = np.repeat(np.arange(len(rows), dtype=np.int32), np.diff(ends.pointers))
     weights = np.concatenate([weights, back_weights])
     values = np.zeros((len(weights) + len(linked), 3), np.float32)

@@ -18,19 +18,19 @@ from dlms_dist.solvers.clustering.refinement import LEAST_NOISE, SWEEPS
 CONCENTRATION = 6
 
 
-def around_centres(result: Round, ends: Blocks, known: np.ndarray) -> Round:
+def around_centres(result: Round, ends: Blocks) -> Round:
     """Move each row to the centre that suits it and its pairs best, until none moves."""
-    labels, rows, noise = result.labels, result.rows, max(result.lesson.noise, LEAST_NOISE)
+    labels, rows, noise = result.labels, result.space.rows, max(result.lesson.noise, LEAST_NOISE)
     for _ in range(SWEEPS):
         sums = cluster_sums("refine-centres", rows, labels).gather("refine-centres")[0]
         spread = max(1 - np.linalg.norm(sums, axis=1).sum() / len(labels), 1e-4)
         options = {"centres": unit_rows(sums), "sharpness": CONCENTRATION / spread, "noise": noise}
-        moved, confidence = rows.map(_step, ends, labels=labels, **options).gather("refine-centres")
+        moved, votes = rows.map(_step, ends, labels=labels, **options).gather("refine-centres")
         before = labels
-        labels = fill(np.where(known >= 0, before, moved), before, known < 0, len(sums))
+        labels = fill(np.where(result.fixed, before, moved), before, ~result.fixed, len(sums))
         if np.array_equal(labels, before):
             break
-    return replace(result, labels=labels, confidence=np.where(known >= 0, 1, confidence))
+    return replace(result, labels=labels, votes=votes)
 
 
 def _step(

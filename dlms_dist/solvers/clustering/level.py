@@ -11,7 +11,7 @@ from dlms_dist.solvers.clustering.hierarchy import Tree
 
 #: Clusters e times as large must take in this share of the graph's weight,
 RESOLUTION = 0.035
-#: and this times the share that is still cut, up to half: a noisy graph gains more by chance.
+#: and this times the share that is still cut, since a noisy graph has more to gain by chance.
 NOISE_RESOLUTION = 0.33
 #: With this many random must-links, they and the graph have an equal say in the level.
 LEVEL_LINKS = 50
@@ -43,11 +43,14 @@ class Levels:
         # One cluster of nearly all pairs cuts nothing, and must not win by that alone.
         shares = _running(2 * np.prod(self._history.sizes / self._n, axis=1))
         cut = np.where(shares > 0.9, np.maximum(cut, cut[shares <= 0.9][-1]), cut)
+        # A graph that gains less even among its smallest clusters would keep none at all.
+        first, second = np.maximum(np.interp((1, 2), self._log_sizes, cut), 1e-3)
+        rate = min(np.log(first / second), NOISE_RESOLUTION)
         seen, merges, resolution = set(), -1, 2 * least
         while merges not in seen:
             seen.add(merges)
             merges = int(np.argmin(cut + resolution * self._log_sizes))
-            resolution = least + NOISE_RESOLUTION * min(0.5, cut[merges])
+            resolution = least + rate * cut[merges]
         return float(self._log_sizes[merges])
 
     def of_links(self) -> tuple[float, float]:

@@ -1,187 +1,133 @@
-"""Which pairs to ask about next.
+"""Which pair to ask about next: the one whose answer is expected to set most rows right."""
 
-Most questions set a doubtful item beside a sure member of its likeliest cluster, where either
-answer teaches something. The rest test the clusters themselves, which the model is sure of even
-when it has joined two classes or split one.
-"""
-
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from heapq import merge
+from itertools import batched
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from dlms_dist.kernels.classes import class_sums
-from dlms_dist.kernels.dense import unit_rows
-from dlms_dist.kernels.neighbours import nearest
-from dlms_dist.solvers.clustering.graph import intersect
-from dlms_dist.solvers.common.pairs import Pairs
+from dlms_dist.solvers.clustering.answers import JOIN, PLACE, RECHECK, SPLIT, Answer
+from dlms_dist.solvers.clustering.groups import WRONG, Groups
 
-_POOL = 4000
-#: The clusters that an item is asked about are among this many nearest.
-_LIKELY = 8
+#: What a row split off and placed is worth beside one that is joined: it teaches the metric.
+SPLIT_WORTH = 3.0
+#: The share of the questions that may doubt an earlier answer.
+RECHECKS = 0.06
 
+#: The regions, and the cells in each, that are tried for a new seed; and the groups for a join.
+_REGIONS, _CANDIDATES, _SUBJECTS = 4, 32, 96
 
-class Implied:
-    """What chains of answers imply: must-links make groups, and cannot-links part whole groups."""
-
-    def __init__(self, pairs: Pairs, known: np.ndarray) -> None:
-        n_rows = len(known)
-        links = coo_array((np.ones(len(pairs.must)), tuple(pairs.must.T)), (n_rows, n_rows))
-        self.group = connected_components(links, directed=False)[1]
-        self._size = np.int64(n_rows)
-        low, high = np.sort(self.group[pairs.cannot], axis=1).T
-        self._apart = np.append(np.sort(low * self._size + high), np.iinfo(np.int64).max)
-        self._labelled = np.zeros(n_rows, bool)
-        self._labelled[self.group[known >= 0]] = True
-        self._asked: set[int] = set()
-
-    def ask(self, first: int, second: int) -> bool:
-        """Whether the answer is open. If so, no other pair from the same two groups is."""
-        low, high = sorted((self.group[first], self.group[second]))
-        key = int(low * self._size + high)
-        if low == high or key in self._asked or self._apart[self._apart.searchsorted(key)] == key:
-            return False
-        if self._labelled[low] and self._labelled[high]:
-            return False
-        self._asked.add(key)
-        return True
+#: A question, and the rows that it is expected to set right.
+type Offer = tuple[float, Answer]
 
 
-def candidate_rows(confidence: np.ndarray, n_pairs: int, rng: np.random.Generator) -> np.ndarray:
-    """The sorted rows to choose among: the most doubtful, and a sample of all."""
-    n = len(confidence)
-    size = _POOL // 2 + n_pairs // 4
-    if n <= 2 * size + n_pairs:
-        return np.arange(n)
-    doubtful = np.argpartition(confidence, n_pairs + size // 2)[: n_pairs + size // 2]
-    return np.union1d(doubtful, rng.choice(n, size, replace=False))
+def best_question(
+    groups: Groups, is_open: Callable[[Answer], bool], *, rechecks: bool
+) -> Answer | None:
+    """The best that ``is_open`` and has not been asked, if any is worth asking."""
+    answers = groups.answers
+    asked = {frozenset(answer[:2]) for answer in answers}
+    rechecks &= sum(answer.kind == RECHECK for answer in answers) < RECHECKS * len(answers)
+    doubts = _doubted_joins(groups, asked) if rechecks else iter(())
+    offers = merge(_splits(groups), _joins(groups, asked, rechecks), doubts, key=lambda o: -o[0])
+    questions = (question for _, question in offers if frozenset(question[:2]) not in asked)
+    return next(filter(is_open, questions), None)
 
 
-def choose_questions(
-    rows: np.ndarray,
-    units: np.ndarray,
-    labels: np.ndarray,
-    confidence: np.ndarray,
-    pairs: Pairs,
-    known: np.ndarray,
-    n_pairs: int,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Up to ``n_pairs`` open pairs among ``rows``, whose unit rows are ``units``.
-
-    ``labels`` and ``confidence`` are those of all rows.
-    """
-    implied = Implied(pairs, known)
-    asker = _Asker(rows, units, labels, confidence, pairs, implied, rng)
-    items, clusters, rest = asker.about_items(), asker.about_clusters(n_pairs), asker.any_open()
-    found: list[tuple[int, int]] = []
-    while len(found) < n_pairs:
-        structural = len(found) % 10 in (0, 4, 7)
-        sources = (clusters, items, rest) if structural else (items, clusters, rest)
-        pair = next((pair for source in sources for pair in source), None)
-        if pair is None:
-            break
-        found.append(pair)
-    return np.sort(np.array(found, np.int64).reshape(-1, 2), axis=1)
+def _splits(groups: Groups) -> Iterator[Offer]:
+    """A cell in the thick of a region's doubt, beside a seed of its group."""
+    regions, cells = groups.regions, groups.regions.cells
+    owners, losses = regions.heard[:, 0], cells.sizes * groups.doubts
+    is_free = np.ones(len(owners), bool)
+    is_free[regions.places] = False
+    for answer in groups.answers:  # where the user could not tell, the cells around fare no better
+        if answer.same is None and answer.kind == SPLIT and answer.first not in regions.seeds:
+            is_free[cells.of_rows[answer.first]] = False
+    losses, totals = losses * is_free, np.bincount(owners, losses * is_free, len(regions.rows))
+    tries = [bool(answer.same) for answer in groups.recent(PLACE)]
+    worth = SPLIT_WORTH * groups.surprise(SPLIT, same=False) * (sum(tries) + 1) / (len(tries) + 2)
+    seeds = np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]
+    for some in batched(seeds[: _REGIONS**3].tolist(), _REGIONS, strict=False):
+        found = (_split(groups, np.flatnonzero((owners == seed) & (losses > 0))) for seed in some)
+        yield from ((worth * gain, question) for gain, question in sorted(found, reverse=True))
 
 
-def _centres(units: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
-    return unit_rows(class_sums(units, labels, count))
+def _split(groups: Groups, own: np.ndarray) -> Offer:
+    """The one of a region's cells ``own`` that would bring most of its doubt nearer to a seed."""
+    regions, cells = groups.regions, groups.regions.cells
+    losses = cells.sizes[own] * groups.doubts[own]
+    # Evenly along the running sum, so that a cell is tried in proportion to its loss.
+    steps = (np.arange(_CANDIDATES) + 0.5) / _CANDIDATES * losses.sum()
+    tried = np.unique(own[np.searchsorted(np.cumsum(losses)[:-1], steps)])
+    gains = losses @ np.maximum(
+        1 - regions.distances_from(tried, own) / regions.distances[own, :1], 0
+    )
+    cell = tried[gains.argmax()]
+    rows = int(cells.typical[cell]), int(_speakers(groups, groups.of_cells[cell])[0])
+    return float(gains.max()), Answer(*rows, None, SPLIT, 1 - float(groups.doubts[cell]))
 
 
-class _Asker:
-    """Streams of open pairs, the best first. Rows are numbered by their place in ``rows``."""
-
-    def __init__(
-        self,
-        rows: np.ndarray,
-        units: np.ndarray,
-        labels: np.ndarray,
-        confidence: np.ndarray,
-        pairs: Pairs,
-        implied: Implied,
-        rng: np.random.Generator,
-    ) -> None:
-        self.rows, self.units, self.implied, self.rng = rows, units, implied, rng
-        # Only the clusters that these rows are in matter, however many there are in all.
-        present, self.labels = np.unique(labels[rows], return_inverse=True)
-        self.confidence, self.count, self.pairs = confidence[rows], len(present), pairs
-        self.all_labels = np.where(np.isin(labels, present), np.searchsorted(present, labels), -1)
-        self.sizes = np.bincount(implied.group)[implied.group[rows]]
-        by_label = np.argsort(self.labels, kind="stable")
-        clusters = np.split(by_label, np.cumsum(np.bincount(self.labels))[:-1])
-        self.members = [self._sure(members) for members in clusters]
-
-    def about_items(self) -> Iterator[tuple[int, int]]:
-        """A doubtful row, and a sure member of the likeliest cluster not yet ruled out for it."""
-        centres = _centres(self.units, self.labels, self.count)
-        likely, odds = nearest(self.units, among=centres, count=min(self.count, _LIKELY))
-        likely[:, -1] = np.where(
-            (likely == self.labels[:, None]).any(1), likely[:, -1], self.labels
-        )
-        odds[likely == self.labels[:, None]] = 2
-        place = np.full(len(self.all_labels), -1)
-        place[self.rows] = np.arange(len(self.rows))
-        for own, other in (self.pairs.cannot.T, self.pairs.cannot.T[::-1]):
-            here = place[own] >= 0
-            rows = place[own[here]]
-            np.subtract.at(odds, rows, 4 * (likely[rows] == self.all_labels[other[here], None]))
-        need = (1.001 - self.confidence) ** 2 * np.where(self.sizes > 1, 0.3, 1)
-        # Drawing in proportion to doubt, where taking the top would not, spreads the questions.
-        order = np.argsort(self.rng.exponential(size=len(need)) / need)
-        for choices in np.take_along_axis(likely, np.argsort(-odds, axis=1), axis=1).T[:3]:
-            for row in order:
-                if len(members := self.members[choices[row]]):
-                    yield from self._first_open(row, self.rng.choice(members, 3))
-
-    def about_clusters(self, n_pairs: int) -> Iterator[tuple[int, int]]:
-        """Typical rows of two parts of one cluster, or of two nearby clusters, untested first."""
-        size = min(len(self.rows) // 3, 500, max(3 * self.count, n_pairs))
-        if size < 2:
+def _joins(groups: Groups, asked: set[frozenset[int]], rechecks: bool) -> Iterator[Offer]:
+    """Seeds of two groups that may be one class."""
+    subjects = np.argsort(-groups.sizes / (1 + groups.refusals), kind="stable")[:_SUBJECTS]
+    chances = groups.partners(subjects)
+    values = groups.calibrated(subjects, chances)
+    values *= np.minimum(groups.sizes[subjects, None], groups.sizes)
+    values[groups.is_fresh[subjects]] *= SPLIT_WORTH  # a split pays only once its part is placed
+    places = np.full(groups.count, -1)
+    places[subjects] = np.arange(len(subjects))
+    for a, b in _closed(groups, rechecks):
+        if places[a] >= 0:
+            values[places[a], b] = 0
+    for _ in range(_SUBJECTS):
+        at = np.unravel_index(values.argmax(), values.shape)
+        if not values[at] > 0:
             return
-        centres = self.units[self.rng.choice(len(self.rows), size, replace=False)]
-        for _ in range(4):  # steps of k-means
-            cells = nearest(self.units, among=centres, count=1).numbers[:, 0]
-            centres = _centres(self.units, cells, size)
-        cells = intersect(cells, self.labels)
-        if cells.max() >= _POOL:  # clusters this many and small are tested by their items
-            return
-        weight = np.bincount(cells).astype(float)
-        centres = _centres(self.units, cells, len(weight))
-        fit = np.einsum("ij,ij->i", self.units, centres[cells]) + self.confidence
-        order = np.lexsort((-fit, cells))
-        typical = order[np.searchsorted(cells[order], np.arange(len(weight)))]
-        owner = self.labels[typical]
-        linked = np.bincount(cells, self.sizes > 1)
-        cosines = centres @ centres.T
-        same = owner[:, None] == owner
-        share = weight / np.bincount(owner, weight)[owner]
-        apart = 1 - cosines @ np.diag(share) @ (owner[:, None] == np.arange(self.count))
-        need = np.sqrt(weight) * apart[np.arange(len(owner)), owner] / (1 + linked)
-        for cell in np.argsort(-need * self.rng.uniform(0.5, 1, len(need))):
-            inside = self.rng.random() < 0.6
-            odds = weight * (same[cell] if inside else ~same[cell])
-            odds *= (1.01 - cosines[cell]) ** (2 if inside else -8)
-            odds[cell] = 0
-            others = np.argsort(-odds * self.rng.uniform(0.3, 1, len(odds)))[:3]
-            yield from self._first_open(typical[cell], typical[others])
+        a, b = int(subjects[at[0]]), int(at[1])
+        if pair := _fresh(_speakers(groups, a), _speakers(groups, b), asked):
+            kind = RECHECK if (a, b) in groups.votes else PLACE if groups.is_fresh[a] else JOIN
+            yield float(values[at]), Answer(*pair, None, kind, float(chances[at]))
+        values[at] = 0
 
-    def any_open(self) -> Iterator[tuple[int, int]]:
-        """Every open pair, for when the better ones run out."""
-        leaders = self.rng.permutation(
-            np.unique(self.implied.group[self.rows], return_index=True)[1]
-        )
-        for gap in range(1, len(leaders) // 2 + 1):
-            for row, other in zip(leaders, np.roll(leaders, gap), strict=True):
-                yield from self._first_open(row, [other])
 
-    def _sure(self, members: np.ndarray) -> np.ndarray:
-        order = np.argsort(-self.confidence[members], kind="stable")
-        return members[order[: 1 + int(0.3 * len(members))]]
+def _closed(groups: Groups, rechecks: bool) -> Iterator[tuple[int, int]]:
+    """The pairs of groups that are not to be asked about again."""
+    if not rechecks:
+        yield from groups.votes
+    seeds = groups.regions.seeds
+    for answer in groups.answers:
+        if answer.same is None and answer.first in seeds and answer.second in seeds:
+            a, b = (groups.of_seeds[seeds[row]] for row in answer[:2])
+            yield from ((a, b), (b, a))
 
-    def _first_open(self, row: int, others: Iterable[int]) -> Iterator[tuple[int, int]]:
-        for other in others:
-            if self.implied.ask(self.rows[row], self.rows[other]):
-                yield self.rows[row], self.rows[other]
-                return
+
+def _doubted_joins(groups: Groups, asked: set[frozenset[int]]) -> Iterator[Offer]:
+    """Other seeds of two sides that one unlikely "same" has joined."""
+    regions = groups.regions
+    sizes = np.bincount(regions.heard[:, 0], regions.cells.sizes, len(regions.rows)).tolist()
+    doubted: list[tuple[float, int]] = []
+    for join in groups.joins:
+        chance = min(max(join.answer.chance, WRONG), 1 - WRONG) if join.answer.kind else 0.5
+        odds = (1 - chance) / chance * (WRONG / (1 - WRONG)) ** join.votes
+        smaller = sum(sizes[seed] for seed in join.sides[1])
+        doubted.append((odds / (1 + odds) * smaller, len(doubted)))
+    for value, index in sorted(doubted, reverse=True)[:_REGIONS]:
+        first, second = (regions.rows[side] for side in groups.joins[index].sides)
+        if pair := _fresh(first, second, asked):
+            yield value, Answer(*pair, None, RECHECK, groups.joins[index].answer.chance)
+
+
+def _speakers(groups: Groups, group: int) -> np.ndarray:
+    """The rows of a group's seeds, the most typical first."""
+    regions = groups.regions
+    seeds = np.flatnonzero(groups.of_seeds == group)
+    return regions.rows[seeds[np.argsort(regions.cells.offsets[regions.places[seeds]])]]
+
+
+def _fresh(
+    first: Sequence[int] | np.ndarray,
+    second: Sequence[int] | np.ndarray,
+    asked: set[frozenset[int]],
+) -> tuple[int, int] | None:
+    pairs = ((int(a), int(b)) for a in first[:4] for b in second[:4])
+    return next((pair for pair in pairs if frozenset(pair) not in asked), None)

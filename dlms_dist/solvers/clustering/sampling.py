@@ -26,7 +26,7 @@ class Sampling:
 
     def __init__(self, rows: Blocks, pairs: Pairs, seed: int) -> None:
         ranks = _ranks(rows, pairs.must), _ranks(rows, pairs.cannot)
-        self.spans = tuple(float(np.quantile(kind, 0.9)) for kind in ranks)
+        self.spans = float(np.quantile(ranks[0], 0.9)), float(np.quantile(ranks[1], 0.9))
         self._usual_rank = float(np.median(ranks[0]))
         self._must = pairs.must
         odds, self.most_noise = _odds(rows, pairs)

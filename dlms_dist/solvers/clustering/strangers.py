@@ -22,10 +22,10 @@ def find_strangers(result: Round, copies: np.ndarray, vouched: np.ndarray) -> np
     """Which rows belong nowhere. Each stands for so many ``copies``; the ``vouched`` all belong."""
     labels = result.labels
     # The sphere squeezes distances far from the mean, which is where strangers are.
-    squeeze = result.rows.map(_log_squeeze).gather("anchors-isolation")
+    squeeze = result.space.rows.map(_log_squeeze).gather("anchors-isolation")
     squeeze = np.maximum(squeeze - np.median(squeeze), 0)
-    isolation = result.neighbours.map(_isolation).gather("anchors-isolation") + squeeze
-    sums = cluster_sums("anchors-spread", result.rows, labels).persist("anchors-spread")
+    isolation = result.space.neighbours.map(_isolation).gather("anchors-isolation") + squeeze
+    sums = cluster_sums("anchors-spread", result.space.rows, labels).persist("anchors-spread")
     centre = sums.sum("anchors-spread", _total) / len(labels)
     spreads = sums.map(_spread).gather("anchors-spread") * np.exp(medians(squeeze, labels))
     is_loose = spreads > _LOOSE * (1 - centre @ centre)

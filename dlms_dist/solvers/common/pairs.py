@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from dlms_dist.blocks.exchange import Exchange, batches
 from dlms_dist.blocks.matrix import Blocks
@@ -38,9 +40,27 @@ class Pairs:
         return Pairs(self.must[keep[: len(self.must)]], self.cannot[keep[len(self.must) :]])
 
     def folds(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """A fold for each of ``links``, with each kind of pair shared evenly."""
-        kinds = (self.must, self.cannot)
-        return np.concatenate([rng.permutation(len(kind)) % count for kind in kinds])
+        """A fold for each of ``links``, with each kind shared as evenly as its chains allow.
+
+        A pair goes with its rarer row, and so with all that must-links connect to that row. If
+        those are too many to share out, it goes with that row alone.
+        """
+        rows, ends = np.unique(self.links, return_inverse=True)
+        chains = components(ends[: len(self.must)], len(rows))
+        own = ends[np.arange(len(ends)), np.bincount(ends.ravel())[ends].argmin(axis=1)]
+        is_long = np.bincount(chains[own])[chains[own]] > len(self) / (2 * count)
+        units = np.unique(np.where(is_long, -1 - own, chains[own]), return_inverse=True)[1]
+        loads = np.column_stack([np.bincount(units, kind) for kind in (self.same, ~self.same)])
+        # The heaviest first, each to the fold that has least of its scarcer kind.
+        order = rng.permutation(len(loads))
+        order = order[np.lexsort((-loads[order, 1], -loads[order, 0]))]
+        folds, totals = np.empty(len(loads), int), [[0.0] * count, [0.0] * count]
+        for unit, load in zip(order.tolist(), loads[order].tolist(), strict=True):
+            total = totals[not load[0]]
+            folds[unit] = fold = total.index(min(total))
+            totals[0][fold] += load[0]
+            totals[1][fold] += load[1]
+        return folds[units]
 
     def among(self, rows: np.ndarray, n_rows: int) -> Pairs:
         """The pairs within the sorted ``rows``, numbered by their places in it."""
@@ -48,6 +68,12 @@ class Pairs:
         place[rows] = np.arange(len(rows))
         renumbered = (place[self.must], place[self.cannot])
         return Pairs(*(part[(part >= 0).all(axis=1)].astype(np.int64) for part in renumbered))
+
+
+def components(links: np.ndarray, n_rows: int) -> np.ndarray:
+    """Each row's group of those that ``links`` connect."""
+    graph = coo_array((np.ones(len(links), bool), tuple(links.T)), (n_rows, n_rows))
+    return connected_components(graph, directed=False)[1]
 
 
 def together(labels: np.ndarray, links: np.ndarray) -> np.ndarray:

@@ -82,7 +82,9 @@ def test_parts_make_one_tree_with_the_classes_in_it(part_nodes, order, monkeypat
 def test_with_evidence_the_tree_ends_in_one_cluster_or_in_the_given_groups(part_nodes, monkeypatch):
     monkeypatch.setattr(hierarchy, "PART_NODES", part_nodes)
     ranks = RANKS["near"].astype(np.int32)
-    assert not hierarchy.agglomerate("test", graph(), ranks, Rule(True, to_the_end=True)).cut(N).any()
+    assert (
+        not hierarchy.agglomerate("test", graph(), ranks, Rule(True, to_the_end=True)).cut(N).any()
+    )
     groups = np.arange(N, dtype=np.int32) * 7 // N
     tree = hierarchy.agglomerate("test", graph(), ranks, Rule(True, to_the_end=True), groups)
     assert_array_equal(tree.cut(N), groups)
