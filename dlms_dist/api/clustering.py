@@ -1,5 +1,6 @@
 """``cluster_collection``: from data and answers, as people keep them, to a result."""
 
+import os
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -10,17 +11,16 @@ from dlms_dist.api.result import Result
 from dlms_dist.api.saving import require_links, write_result
 from dlms_dist.estimators.base import choice, whole_number
 from dlms_dist.estimators.clustering import ConstrainedClustering
-from dlms_dist.io.catalogue import Preprocessing
 from dlms_dist.io.locations import Location, absolute
 from dlms_dist.io.options import DataOptions
 from dlms_dist.io.records import require_writable
-from dlms_dist.workflows import rounds
+from dlms_dist.workflows import choosing, rounds
 from dlms_dist.workflows.collection import Source
 from dlms_dist.workflows.identity import identify
 from dlms_dist.workflows.jobs import Job, read_job
 from dlms_dist.workflows.keeping import HeldStore, private_store
 from dlms_dist.workflows.outputs import RESULT, claim_folder
-from dlms_dist.workflows.request import Given, inputs_among, source_for
+from dlms_dist.workflows.request import Given, Wish, inputs_among, source_for
 
 
 def cluster_collection(
@@ -65,10 +65,12 @@ def cluster_collection(
     n_clusters : int or "auto"
         With ``"auto"``, an item that belongs nowhere gets -1.
     features : str or path, optional
-        For image files, a Hugging Face or timm model, by name or folder.
+        For image files: a Hugging Face or timm model, by name or folder, or "none" for pixels.
+        By default, as in ``previous``, or else "auto": a pretrained network for photographs if
+        the extra ``features`` is installed, and pixels for aligned images. ``notes`` say which.
     size : int or (height, width), optional
     colour : bool, optional
-        As in ``ingest``.
+        As in ``ingest``. Either keeps pixels, unless ``features`` names a model.
     previous : Result or path, optional
         An earlier result, whose cluster numbers are kept and whose ingested images are reused.
     out : path or URL, optional
@@ -93,8 +95,8 @@ def cluster_collection(
     >>> result.table  # doctest: +SKIP
     """
     started, read_as = time.monotonic(), DataOptions.of(**options)
-    given, asked = Given.of(pairs, groups, labels, column), Preprocessing.of(size, colour, features)
-    inputs = inputs_among([data, features, *given.paths, *read_as.paths], checkpoint)
+    given, wish = Given.of(pairs, groups, labels, column), Wish.of(size, colour, features)
+    inputs = inputs_among([data, wish.asked.features, *given.paths, *read_as.paths], checkpoint)
     with ExitStack() as stack:
         results = None
         if out is not None:
@@ -102,7 +104,7 @@ def cluster_collection(
         if checkpoint:
             require_writable(checkpoint, "checkpoint")
         earlier = _earlier(previous, stack)
-        source = source_for(data, asked, read_as, earlier)
+        source = source_for(data, wish, read_as, earlier)
         if folders:
             require_links(source.folder, out)
         tables = given.read(source, earlier)
@@ -113,8 +115,16 @@ def cluster_collection(
         else:
             stores = [private_store(private) if source.listing else ""]
         stack.enter_context(place(source.n_bytes))
-        collection = source.open(*stores, *earlier.stores if earlier else (), overwrite=overwrite)
+        stores += earlier.stores if earlier else ()
+        notes = choosing.notes_of(earlier) if earlier and wish.is_silent else []
+        if source.listing and wish.is_open(earlier):
+            scratch = results.output.scratch if results else os.path.dirname(private_store(stack))
+            source, notes = choosing.choose_features(tables, scratch, stores)
+        collection = source.open(*stores, overwrite=overwrite)
+        if not source.listing and wish.is_open(earlier):
+            notes = choosing.advice_on_pixels(collection.data)
         evidence, items = tables.about(collection), identify(collection)
+        evidence = replace(evidence, notes=evidence.notes + notes)
         numbers = earlier.numbers(collection, items, evidence) if earlier else None
         found = rounds.cluster(model, collection, evidence, previous=numbers, started=started)
         job = Job.of(source, found, items, evidence, numbers)

@@ -1,5 +1,6 @@
 """The commands ``cluster``, ``recut``, ``suggest`` and ``assign``."""
 
+import os
 import sys
 import time
 from argparse import Namespace
@@ -15,15 +16,15 @@ from dlms_dist.api.place import placed_by
 from dlms_dist.api.result import Result
 from dlms_dist.api.saving import require_links
 from dlms_dist.cli.inputs import data_options, inputs_of, load_model, result_of
-from dlms_dist.cli.running import asked_preprocessing, running, say
+from dlms_dist.cli.running import running, say
 from dlms_dist.cli.summary import announce
-from dlms_dist.io.catalogue import Preprocessing
 from dlms_dist.io.locations import absolute, redact
 from dlms_dist.workflows import outputs, rounds
+from dlms_dist.workflows.choosing import choose_features
 from dlms_dist.workflows.collection import find_source_for, scratch_store, skipped_note
 from dlms_dist.workflows.jobs import is_result, read_job
 from dlms_dist.workflows.outputs import ASSIGNMENT
-from dlms_dist.workflows.request import Given, source_for
+from dlms_dist.workflows.request import Given, Wish, source_for
 
 _ANSWERS = ("pairs", "groups", "labels", "column")
 #: The options that ``cluster_collection`` takes under the same names.
@@ -68,9 +69,8 @@ def suggest(args: Namespace) -> None:
     """From a result, or from data alone, to the next questions."""
     folder = result_of(absolute(args.source))
     out = absolute(args.out or f"{folder or '.'}/questions.html")
-    if (folder or args.data) and (
-        args.clusters != "auto" or asked_preprocessing(args) != Preprocessing()
-    ):
+    wish = Wish.of(args.size, args.colour, args.features)
+    if (folder or args.data) and not (args.clusters == "auto" and wish.is_silent):
         raise ValueError("--clusters and the options for images are settled in a fitted model")
     if folder:
         keywords = _picked(args, *_ANSWERS, "overwrite", "data") | data_options(args).given
@@ -78,7 +78,7 @@ def suggest(args: Namespace) -> None:
             asked = load_result(folder).suggest(args.count, out=out, **keywords)
         count, notes = len(asked), asked.attrs["notes"]
     else:
-        count, notes = _suggest_without_result(args, out)
+        count, notes = _suggest_without_result(args, wish, out)
     if not count:
         say("Nothing to ask: the answers so far settle every pair that was considered.")
         return
@@ -89,7 +89,7 @@ def suggest(args: Namespace) -> None:
     say(f"{step}, and give that file to `dlms cluster --pairs` with the earlier ones.")
 
 
-def _suggest_without_result(args: Namespace, out: str) -> tuple[int, list[str]]:
+def _suggest_without_result(args: Namespace, wish: Wish, out: str) -> tuple[int, list[str]]:
     """For a model and its data, or for data that are clustered first."""
     given, options = Given.of(**_picked(args, *_ANSWERS)), data_options(args)
     inputs = inputs_of(args, *map(str, given.paths), *options.paths)
@@ -98,17 +98,20 @@ def _suggest_without_result(args: Namespace, out: str) -> tuple[int, list[str]]:
             model = _load_clusters(args.source)
             source = find_source_for(model, args.data, options=options)
         else:
-            source = source_for(args.source, asked_preprocessing(args), options, None)
+            source = source_for(args.source, wish, options, None)
             model = new_model(source, args.clusters, args.seed)
         tables = given.read(source)
         with running(args, source.n_bytes), scratch_store(source, output) as store:
+            notes: list[str] = []
+            if source.listing and not args.data and wish.is_open(None):
+                source, notes = choose_features(tables, os.path.dirname(store))
             collection = source.open(store, overwrite=False)
             evidence = tables.about(collection)
             if not args.data:
                 model.fit(collection.data, **rounds.fit_keywords(evidence))
             links = rounds.suggest(model, collection, evidence, None, args.count)
             ask(output, collection, links)
-    return len(links), evidence.notes
+    return len(links), evidence.notes + notes
 
 
 def assign(args: Namespace) -> None:

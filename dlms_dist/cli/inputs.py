@@ -14,7 +14,7 @@ from dlms_dist.workflows.collection import Source
 from dlms_dist.workflows.evidence import Tables
 from dlms_dist.workflows.jobs import is_result
 from dlms_dist.workflows.outputs import IMAGES, MODEL, RESULT
-from dlms_dist.workflows.request import Given, inputs_among, source_for
+from dlms_dist.workflows.request import Given, Wish, inputs_among, source_for
 
 
 def inputs_of(args: Namespace, *more: str) -> list[Location]:
@@ -40,7 +40,7 @@ def result_of(path: str) -> str | None:
 
 def source_of(args: Namespace) -> Source:
     """The command's data, to be read and ingested as the options say."""
-    return source_for(args.data, asked_preprocessing(args), data_options(args), None)
+    return source_for(args.data, Wish(asked_preprocessing(args)), data_options(args), None)
 
 
 def tables_of(args: Namespace, source: Source) -> Tables:

@@ -43,7 +43,7 @@ def _cluster(commands: Any) -> None:
     _out(parser, "DIR", "folder for the results (default: %(default)s)", default="dlms-result")
     _folders(parser)
     _fitting(parser)
-    _images(parser)
+    _images(parser, chooses=True)
     _columns(parser)
     _running(parser)
 
@@ -77,7 +77,7 @@ def _suggest(commands: Any) -> None:
         "a page, or a .csv to fill in (default: questions.html, in RESULT if that is given)",
     )
     _seed(parser)
-    _images(parser)
+    _images(parser, chooses=True)
     _columns(parser)
     _running(parser)
 
@@ -268,7 +268,7 @@ def _fitting(parser: ArgumentParser) -> None:
     _seed(parser)
 
 
-def _images(parser: ArgumentParser) -> None:
+def _images(parser: ArgumentParser, chooses: bool = False) -> None:
     group = parser.add_argument_group("for a folder of images")
     group.add_argument(
         "--size", metavar="H[xW]", type=_size, help="(default: their proportions, at 4,096 pixels)"
@@ -277,10 +277,12 @@ def _images(parser: ArgumentParser) -> None:
     for names, value in ((("--colour", "--color"), True), (("--grey", "--gray"), False)):
         text = "store three channels" if value else "store one (default: as the files are)"
         mode.add_argument(*names, dest="colour", action="store_const", const=value, help=text)
+    default = "auto, a network for photographs if the extra is installed" if chooses else "none"
     group.add_argument(
         "--features",
         metavar="MODEL",
-        help="use a pretrained network's features, such as facebook/dinov2-small, not pixels",
+        help="a pretrained network, such as facebook/dinov2-small, or none for pixels "
+        f"(default: {default})",
     )
     _exclude(group)
 

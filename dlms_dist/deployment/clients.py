@@ -20,6 +20,8 @@ from dlms_dist.io.locations import Location
 
 #: A smaller job is over on threads before worker processes would have paid for their start.
 CLUSTER_BYTES = 2_000_000_000
+#: A worker of this size has room for PyTorch and the default pretrained network.
+NETWORK_BYTES = 2_000_000_000
 CONNECT_SECONDS = 10
 #: A terminal sends Ctrl-C to the workers too, and stopping them is their parent's job.
 IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
@@ -57,7 +59,7 @@ def worker_sizes(n_workers: int | None, memory_limit: Memory) -> tuple[int, int,
         raise ValueError(f"the number of workers must be at least 1, got {n_workers}")
     budget = MEMORY_LIMIT * 3 // 4  # the rest is for the client and the page cache
     limit = None if memory_limit is None else _bytes(memory_limit)
-    count = n_workers or max(1, min(CPU_COUNT, 16, budget // (limit or 1 << 30)))
+    count = n_workers or max(1, min(CPU_COUNT, 16, budget // (limit or NETWORK_BYTES)))
     limit = limit or budget // count
     require_memory(
         1.5 * WORKER_BASE_BYTES, limit, "each worker", "raise its limit or start fewer workers"

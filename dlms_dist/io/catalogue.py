@@ -62,7 +62,11 @@ class Preprocessing:
             size = (int(sides[0]), int(sides[1]))
         if colour not in (None, True, False):
             raise ValueError(f"colour must be True, False or None, got {colour!r}")
-        if features is not None:
+        if features == "auto":
+            raise ValueError("--features auto is for `dlms cluster`; name a model, or leave it out")
+        if features == "none":
+            features = None
+        elif features is not None:
             path = os.path.expanduser(features)
             features = os.fspath(features)
             if os.path.isdir(path):

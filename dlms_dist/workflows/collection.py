@@ -52,6 +52,7 @@ class Source:
     """Encoded images, which have a ``listing``, or the ``stored`` rows of an array or a table.
 
     Images are ingested as ``asked``, which may be ``for_model``: as a fitted model's rows were.
+    A ``donor`` is a store that may hold the rows of some already.
     """
 
     location: str
@@ -60,6 +61,7 @@ class Source:
     stored: Rows | None = None
     asked: Preprocessing = field(default_factory=Preprocessing)
     for_model: bool = False
+    donor: str = ""
 
     @property
     def array(self) -> Any:
@@ -141,7 +143,7 @@ class Source:
                     store = other
                     break
             else:
-                donor = usable[0] if usable else None
+                donor = usable[0] if usable else self.donor
                 catalogue = ingest_listing(
                     self.listing,
                     store,

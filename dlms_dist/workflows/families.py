@@ -45,6 +45,9 @@ TIMM_FAMILIES = {
     Layout.PATCHES: ("beit", "deit", "eva", "vision_transformer"),
 }
 
+#: The families that OpenVINO runs on a processor, since they were measured to lose nothing by it.
+COMPILED = ("dinov2", "dinov2_with_registers")
+
 
 def layout_of(config: Any) -> Layout:
     """The layout of the network with this Transformers ``config``. Other families are refused."""

@@ -82,7 +82,7 @@ def ingest(
     colour : bool, optional
         By default, colour if at least one file in twenty is.
     features : str or path, optional
-        A Hugging Face model, by name or folder, whose embeddings are stored in place of pixels.
+        A Hugging Face or timm model, by name or folder, whose embeddings replace the pixels.
     scale : dict, optional
         The values that are black and white in images of more than 8 bits, such as
         ``{"integer": (0, 4095), "float": (0, 1)}``. By default they are measured on the collection.
@@ -205,8 +205,8 @@ def _begin(
     by_bytes = _TASK_FILE_BYTES * len(listing.names) // max(1, listing.n_bytes)
     rows = min(math.ceil(n / 16), 1 << max(0, by_bytes.bit_length() - 1))
     if recipe.features:
-        shape, dtype = each("load-model", pretrained.count_features, [recipe], runner), "float32"
-        rows = min(rows, _TASK_EMBEDDINGS)
+        shape = each("load-model", pretrained.count_features, [recipe], runner)
+        rows, dtype = min(rows, _TASK_EMBEDDINGS), pretrained.DTYPE
     else:
         shape, dtype = list(recipe.shape), "uint8"
     rows = min(rows, stores.CHUNK_BYTES // (math.prod(shape) * np.dtype(dtype).itemsize))

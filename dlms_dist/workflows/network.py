@@ -35,6 +35,11 @@ def _loading(name: str) -> Iterator[None]:
             logging.enable_progress_bar()
 
 
+def device() -> str:
+    """Where this process runs networks."""
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
 class Blueprint:
     """What is known of a network without its weights."""
 
@@ -83,7 +88,7 @@ class Network:
 
     def __init__(self, name: str, revision: str | None, size: tuple[int, int]) -> None:
         self._blueprint = blueprint = Blueprint(name, revision)
-        self._device = "cuda" if torch.cuda.is_available() else "cpu"
+        self._device = device()
         if blueprint.family == "vit_mae":
             blueprint.config.mask_ratio = 0.0
         with _loading(name):
@@ -144,12 +149,17 @@ class Network:
         if self._blueprint.family == "vit_mae":  # it sorts the patches by this, or shuffles them
             count = math.prod(self._patches(size))
             inputs["noise"] = torch.arange(count).expand(len(pixels), count)
-        with self._turn, torch.inference_mode():
-            inputs = {key: value.to(self._device) for key, value in inputs.items()}
-            token, grid = self._split(self._model(**inputs).last_hidden_state, size)
+        with torch.inference_mode():
+            token, grid = self._split(self._hidden(inputs), size)
             summary = grid.mean(dim=(2, 3)) if token is None else token
             quarters = adaptive_avg_pool2d(grid, 2).flatten(1)
             return torch.hstack([normalize(summary), normalize(quarters) / 2]).cpu().numpy()
+
+    def _hidden(self, inputs: dict[str, Any]) -> Any:
+        """The last hidden state."""
+        with self._turn:
+            inputs = {key: value.to(self._device) for key, value in inputs.items()}
+            return self._model(**inputs).last_hidden_state
 
     def _split(self, hidden: Any, size: tuple[int, ...]) -> tuple[Any, Any]:
         """The class token if there is one, and the rest as (n, channels, rows, columns)."""

@@ -10,19 +10,24 @@ import numpy as np
 lazy from transformers.utils import cached_file
 
 from dlms_dist.io.catalogue import Preprocessing, digest_model
-lazy from dlms_dist.workflows.network import Blueprint, Network
+from dlms_dist.workflows.families import COMPILED
+lazy from dlms_dist.workflows.compiled import CompiledNetwork
+lazy from dlms_dist.workflows.network import Blueprint, Network, device
 
 #: Images in one forward pass. On a CPU more are no faster, and take more memory.
 BATCH = 16
-#: What the features are stored as.
-DTYPE = "float32"
+#: What the features are stored as. They are of unit length, so this loses less than bfloat16 has.
+DTYPE = "float16"
+#: How to get what running a network needs.
+INSTALL = "install the 'features' extra: pip install '.[features]', in a clone of dlms-dist"
 
 _loading = threading.Lock()
 
 
 @lru_cache(maxsize=1)
 def _network(name: str, revision: str | None, size: tuple[int, int]) -> Network:
-    return Network(name, revision, size)
+    is_compiled = device() == "cpu" and Blueprint(name, revision).family in COMPILED
+    return (CompiledNetwork if is_compiled else Network)(name, revision, size)
 
 
 def _loaded(recipe: Preprocessing) -> Network:
@@ -40,11 +45,16 @@ def count_features(recipe: Preprocessing) -> int:
     return _loaded(recipe).width
 
 
+def is_installed() -> bool:
+    """Whether this process has the libraries that run networks."""
+    return all(map(find_spec, ("torch", "transformers", "timm", "openvino")))
+
+
 def settle(asked: Preprocessing) -> Preprocessing:
     """``asked`` with the model's own input size, and the commit that its name stands for now."""
-    if not all(map(find_spec, ("torch", "transformers", "timm"))):
+    if not is_installed():
         raise ModuleNotFoundError(
-            "pretrained features need PyTorch, Transformers and timm: install the 'features' extra"
+            f"pretrained features need PyTorch, Transformers, timm and OpenVINO; {INSTALL}"
         )
     name = asked.features
     assert name is not None

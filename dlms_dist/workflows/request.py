@@ -18,16 +18,43 @@ from dlms_dist.workflows.evidence import Tables, read_tables
 from dlms_dist.workflows.jobs import Job
 
 
-def source_for(data: Any, asked: Preprocessing, options: DataOptions, job: Job | None) -> Source:
-    """``data``, to be ingested as ``asked`` or, if that says nothing, as for ``job``."""
-    given = asked != Preprocessing()
-    recipe = job.preprocessing if job and not given else asked
+@dataclass(frozen=True)
+class Wish:
+    """What a user says of how images become rows. ``word`` is "auto" or "none", for features."""
+
+    asked: Preprocessing
+    word: str | None = None
+
+    @classmethod
+    def of(cls, size: Any, colour: bool | None, features: Location | None) -> Wish:
+        """From users' keywords."""
+        word = str(features) if features in ("auto", "none") else None
+        if word == "auto" and (size, colour) != (None, None):
+            raise ValueError(
+                "--size, --colour and --grey keep pixels, so leave out --features auto"
+            )
+        return cls(Preprocessing.of(size, colour, None if word else features), word)
+
+    @property
+    def is_silent(self) -> bool:
+        return self == Wish(Preprocessing())
+
+    def is_open(self, job: Job | None) -> bool:
+        """Whether the features are yet to be chosen, in a job that goes on from ``job``."""
+        return self.word == "auto" or (self.is_silent and not (job and job.preprocessing))
+
+
+def source_for(data: Any, wish: Wish, options: DataOptions, job: Job | None) -> Source:
+    """``data``, to be ingested as in the ``wish`` or, if that says nothing, as for ``job``."""
+    asked = wish.asked
+    recipe = job.preprocessing if job and wish.is_silent else asked
     source = find_source(data, recipe, options=options, earlier=job.description if job else None)
     stored = source.catalogue and source.catalogue.preprocessing
     agrees = stored and all(
         value in (None, getattr(stored, name)) for name, value in vars(asked).items()
     )
-    if given and not source.listing and not agrees:
+    has_network = wish.word == "none" and stored and stored.features
+    if has_network or not (asked == Preprocessing() or source.listing or agrees):
         raise ValueError(
             "--size, --colour, --grey and --features are for a folder of images, and "
             f"{redact(source.location) or 'data'} {f'holds {stored}' if stored else 'is an array'}"

@@ -260,7 +260,7 @@ def test_sizes_that_cannot_work_are_refused(options, error, message, monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("cores", "memory", "expected"), [(2, 24, (2, 1)), (64, 256, (16, 4)), (16, 4, (3, 2))]
+    ("cores", "memory", "expected"), [(2, 24, (2, 1)), (64, 256, (16, 4)), (16, 4, (1, 6))]
 )
 def test_default_workers_fit_the_machine(cores, memory, expected, monkeypatch):
     monkeypatch.setattr(clients, "CPU_COUNT", cores)
