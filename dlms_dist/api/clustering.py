@@ -14,7 +14,8 @@ from dlms_dist.estimators.clustering import ConstrainedClustering
 from dlms_dist.io.locations import Location, absolute
 from dlms_dist.io.options import DataOptions
 from dlms_dist.io.records import require_writable
-from dlms_dist.workflows import choosing, rounds
+from dlms_dist.workflows import choosing, journal, rounds
+from dlms_dist.workflows.arrangement import standing
 from dlms_dist.workflows.collection import Source
 from dlms_dist.workflows.identity import identify
 from dlms_dist.workflows.jobs import Job, read_job
@@ -73,6 +74,7 @@ def cluster_collection(
         As in ``ingest``. Either keeps pixels, unless ``features`` names a model.
     previous : Result or path, optional
         An earlier result, whose cluster numbers are kept and whose ingested images are reused.
+        What was done in its review counts, and so does what was done in that of ``out``.
     out : path or URL, optional
         The folder for the result. Without it, no file is left behind.
     overwrite : bool
@@ -104,6 +106,10 @@ def cluster_collection(
         if checkpoint:
             require_writable(checkpoint, "checkpoint")
         earlier = _earlier(previous, stack)
+        entries = journal.joined(
+            journal.read(results.output.location) if results else (),
+            earlier.entries() if earlier else (),
+        )
         source = source_for(data, wish, read_as, earlier)
         if folders:
             require_links(source.folder, out)
@@ -126,8 +132,12 @@ def cluster_collection(
         evidence, items = tables.about(collection), identify(collection)
         evidence = replace(evidence, notes=evidence.notes + notes)
         numbers = earlier.numbers(collection, items, evidence) if earlier else None
-        found = rounds.cluster(model, collection, evidence, previous=numbers, started=started)
-        job = Job.of(source, found, items, evidence, numbers)
+        by_id = collection.ids is not None and not collection.preprocessing
+        actions = standing(entries, journal.Codec(items, by_id=by_id))
+        found = rounds.cluster(
+            model, collection, evidence, previous=numbers, actions=actions, started=started
+        )
+        job = replace(Job.of(source, found, items, evidence, numbers), carried=entries)
 
         held = None
         if source.listing and isinstance(previous, Result) and job.array in earlier.stores:

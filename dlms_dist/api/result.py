@@ -22,13 +22,16 @@ from dlms_dist.io.options import DataOptions
 from dlms_dist.io.sheets import as_text
 from dlms_dist.report.overview import overview
 from dlms_dist.report.summary import summary
-from dlms_dist.workflows import identity, rounds, similar
+from dlms_dist.workflows import identity, journal, rounds, similar
+from dlms_dist.workflows.arrangement import as_reviewed
 from dlms_dist.workflows.collection import Source, find_source, find_source_for, scratch_store
+from dlms_dist.workflows.export import Exported, export
 from dlms_dist.workflows.jobs import Job
 from dlms_dist.workflows.keeping import HeldStore
 from dlms_dist.workflows.outputs import METRIC, RESULT, Assignment, claim_folder, item_column
 from dlms_dist.workflows.request import Given, inputs_among
 from dlms_dist.workflows.result import Clustering, Collection
+lazy from dlms_dist.api import reviewing
 
 _NO_PICTURES = "The report has no map or pictures"
 
@@ -43,7 +46,8 @@ class Result:
     ----------
     table : pandas.DataFrame
         ``item``, ``cluster`` (-1 for none), ``confidence`` and, if labels were given, ``label``.
-        The index is the item's row in the model's arrays.
+        The index is the item's row in the model's arrays. It has the corrections from ``review``
+        at once, and ``model`` has them after an update.
     model : ConstrainedClustering
     folder : str or None
         Where it is saved.
@@ -60,10 +64,14 @@ class Result:
         self.job, self.model, self._rows = replace(job, clusters=model.labels_), model, rows
         self._metric = job.folder and f"{job.folder}/{METRIC}"
         self._units: Data | None = None
+        self._tabled: tuple[int, pd.DataFrame] | None = None
 
-    @cached_property
+    @property
     def table(self) -> pd.DataFrame:
-        return Assignment.of(self._named, self.model).frame()
+        reviewed = journal.size(self.job.folder) if self.job.folder else 0
+        if self._tabled is None or self._tabled[0] != reviewed:
+            self._tabled = reviewed, Assignment.of(self._named, self._shown).frame()
+        return self._tabled[1]
 
     @property
     def folder(self) -> str | None:
@@ -78,11 +86,11 @@ class Result:
         return list(self.job.notes)
 
     def __repr__(self) -> str:
-        return "\n".join(summary(self.job, self.model))
+        return "\n".join(summary(self.job, self._shown))
 
     def _repr_html_(self) -> str:
         with ExitStack() as stack:
-            return overview(self.job, self.model, self._open_or_names(stack, check=False)[0])
+            return overview(self.job, self._shown, self._open_or_names(stack, check=False)[0])
 
     def suggest(
         self,
@@ -125,7 +133,7 @@ class Result:
             evidence = tables.about(collection)
             links = rounds.suggest(self.model, collection, evidence, self.job, n_pairs)
             if output:
-                ask(output, collection, links)
+                ask(output, self._titled(collection), links)
         first, second = (item_column(self._named, rows) for rows in links.T)
         asked = pd.DataFrame({"a": first, "b": second, "relation": None})
         asked.attrs["notes"] = evidence.notes
@@ -160,7 +168,7 @@ class Result:
             raise ValueError(self.job.items.explain(as_text(item))) from None
         with ExitStack() as stack:
             rows, cosines = similar.nearest(self._in_metric(stack), row, n)
-        found = Assignment.of(self._named, self.model).frame(rows)
+        found = Assignment.of(self._named, self._shown).frame(rows)
         found.insert(1, "similarity", cosines)
         return found
 
@@ -174,10 +182,25 @@ class Result:
             raise ValueError("this result is of version 0.1.0, which kept no copies; cluster again")
         digests = self.job.recorded.digests[identity.ROWS]
         rows, groups, exact = similar.duplicates(self.model.copies_, digests)
-        found = Assignment.of(self._named, self.model).frame(rows)
+        found = Assignment.of(self._named, self._shown).frame(rows)
         found.insert(1, "group", groups)
         found.insert(2, "exact", exact)
         return found.sort_values(["group", "item"])
+
+    def review(self, *, port: int = 0, browser: bool = True) -> Any:
+        """Serve the pages of ``dlms review`` until this process ends, or they are ``close()``d.
+
+        What is returned has their ``url``, and shows them in a notebook. Anywhere else, they open
+        in a ``browser``. A result that has no folder is first saved in ``dlms-result``.
+        """
+        return reviewing.review(self, port, browser)
+
+    def export(self, out: Location, *, links: bool = False) -> Exported:
+        """Write a new folder with each cluster's files, or ``links`` to them, and the table.
+
+        If ``out`` ends in ``.csv`` or ``.parquet``, write the table alone. Nothing is replaced.
+        """
+        return export(self.job, self.model, self.open, out, links=links)
 
     def save(self, out: Location, *, overwrite: bool = False, folders: bool = False) -> None:
         """Write a folder of results, as ``cluster_collection`` does with these options.
@@ -215,6 +238,10 @@ class Result:
             yield self._open(stack)
 
     @property
+    def _shown(self) -> Any:
+        return as_reviewed(self.job, self.model)
+
+    @property
     def _held(self) -> HeldStore | None:
         return self._rows if isinstance(self._rows, HeldStore) else None
 
@@ -247,6 +274,10 @@ class Result:
         collection = source.open("", overwrite=False)
         if check or collection.n_items != len(self.model.labels_):
             self.job.require_same(collection)
+        return self._titled(collection)
+
+    def _titled(self, collection: Collection) -> Collection:
+        """Called as the user's data are, and not as the store that was read."""
         title = os.path.basename(collection.folder or "") or self.job.title
         return replace(collection, title=title)
 

@@ -7,7 +7,8 @@ from dlms_dist.blocks.sources import Data
 from dlms_dist.io import files
 from dlms_dist.io.locations import Location, absolute, is_url
 from dlms_dist.report.page import write_report
-from dlms_dist.workflows import similar
+from dlms_dist.workflows import journal, similar
+from dlms_dist.workflows.arrangement import as_reviewed
 from dlms_dist.workflows.jobs import Job
 from dlms_dist.workflows.keeping import HeldStore, write_store
 from dlms_dist.workflows.outputs import (
@@ -50,10 +51,12 @@ def write_result(
         elif not job.array and collection.has_rows and n_bytes <= COPIED_BYTES:
             write_store(f"{draft}/{INPUT}", INPUT.removesuffix(".zarr"), data)
             job = replace(job, array=absolute(f"{draft}/{INPUT}"))
+        journal.carry(results.output.location, job.entries())
         job = job.write(draft, results.output.location)
         model.save(f"{draft}/{MODEL}")
-        Assignment.of(collection, model).write(draft, links)
-        write_report(f"{draft}/{REPORT}", found)
+        shown = as_reviewed(job, model)
+        Assignment.of(collection, shown).write(draft, links)
+        write_report(f"{draft}/{REPORT}", replace(found, model=shown))
         if units or collection.has_rows:
             units = units or similar.in_metric(model, data)
             similar.write_metric(f"{draft}/{METRIC}", model, units)

@@ -22,7 +22,9 @@ def build_parser() -> ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"dlms {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for add in (_cluster, _recut, _suggest, _assign, _similar, _ingest, _fit, _encode, _demo):
+    for add in (_cluster, _review, _export, _recut, _suggest, _assign, _similar):
+        add(commands)
+    for add in (_ingest, _fit, _encode, _demo):
         add(commands)
     ops.add_commands(commands)
     return parser
@@ -46,6 +48,27 @@ def _cluster(commands: Any) -> None:
     _images(parser, chooses=True)
     _columns(parser)
     _running(parser)
+
+
+def _review(commands: Any) -> None:
+    summary = "look through a result in a browser, answer questions and correct it"
+    parser = _command(commands, "reviewing", "review", summary)
+    parser.add_argument("source", metavar="RESULT", help="a folder of results")
+    parser.add_argument(
+        "--port", metavar="N", type=_whole(0), default=0, help="on 127.0.0.1 (default: a free one)"
+    )
+    parser.add_argument("--no-browser", action="store_true", help="only print the link")
+    _running(parser, reads_stores=False)
+
+
+def _export(commands: Any) -> None:
+    summary = "write a folder of files for each cluster, and the table"
+    parser = _command(commands, "reviewing", "export", summary)
+    parser.add_argument("source", metavar="RESULT", help="a folder of results")
+    parser.add_argument(
+        "out", metavar="DIR", help="a new folder, or a .csv or .parquet file for the table alone"
+    )
+    parser.add_argument("--links", action="store_true", help="link to the files; copy none")
 
 
 def _recut(commands: Any) -> None:

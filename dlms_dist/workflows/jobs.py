@@ -23,7 +23,7 @@ from dlms_dist.io.options import DataOptions
 from dlms_dist.io.records import has_record, read_record, write_record
 from dlms_dist.io.writing import recover
 from dlms_dist.solvers.common.pairs import Pairs
-from dlms_dist.workflows import identity
+from dlms_dist.workflows import identity, journal
 from dlms_dist.workflows.collection import Description, Source, file_digests
 from dlms_dist.workflows.evidence import Evidence
 from dlms_dist.workflows.identity import Identity
@@ -41,6 +41,9 @@ class Job:
     ``folder`` of a result that is not saved. ``ids`` are the items' names in their own type, unless
     those are paths. ``moved`` is how many items left their earlier clusters, and of how many.
     ``clusters`` stand in for the folder's table and model, if they are at hand.
+
+    ``earlier`` has each row's cluster before this fit. ``learned`` are the ids of the review's
+    actions that the fit knew. A result without a folder has ``carried`` in place of a journal.
 
     Results of version 0.1.0 have only a ``fingerprint`` in place of the ``recorded`` items.
     """
@@ -61,6 +64,9 @@ class Job:
     moved: tuple[int, int] | None = None
     recut_from: int | None = None
     clusters: np.ndarray | None = None
+    earlier: np.ndarray | None = None
+    learned: frozenset[int] = frozenset()
+    carried: Sequence[journal.Entry] = ()
 
     @classmethod
     def of(
@@ -72,10 +78,7 @@ class Job:
         previous: np.ndarray | None,
     ) -> Job:
         """The job that has just run. ``previous`` has each row's earlier cluster, or -1."""
-        collection, labels, moved = found.collection, found.model.labels_, None
-        if previous is not None and (placed := previous >= 0).any():
-            moved = int(np.count_nonzero(labels[placed] != previous[placed])), int(placed.sum())
-        recipe = found.model.preprocessing_
+        collection, recipe = found.collection, found.model.preprocessing_
         return cls(
             folder="",
             array=str(collection.data.source.store) if source.listing else source.location,
@@ -88,10 +91,26 @@ class Job:
             pairs=evidence.pairs,
             known_labels=evidence.known_labels,
             label_names=evidence.label_names,
-            held_out=found.held_out,
-            notes=found.notes,
-            moved=moved,
-        )
+            held_out=None,
+            notes=(),
+        ).fitted(found, previous)
+
+    def fitted(self, found: Clustering, previous: np.ndarray | None) -> Job:
+        """The same data and answers, after a fit."""
+        labels, moved = found.model.labels_, None
+        if previous is not None and (placed := previous >= 0).any():
+            moved = int(np.count_nonzero(labels[placed] != previous[placed])), int(placed.sum())
+        outcome = {"held_out": found.held_out, "notes": found.notes, "learned": found.learned}
+        return replace(self, moved=moved, earlier=previous, recut_from=None, **outcome)
+
+    def entries(self) -> list[journal.Entry]:
+        """What has been done to it in ``dlms review``, up to now."""
+        return journal.read(self.folder) if self.folder else list(self.carried)
+
+    @cached_property
+    def codec(self) -> journal.Codec:
+        """Reads and writes those entries."""
+        return journal.Codec(self._items, by_id=self.ids is not None and not self.ingested)
 
     @property
     def title(self) -> str:
@@ -157,6 +176,8 @@ class Job:
             "notes": [printable(redact(note)) for note in self.notes],
             "moved": self.moved,
             "recut_from": self.recut_from,
+            "earlier": self.earlier,
+            "learned": np.array(sorted(self.learned), np.int64),
         }
         write_record(f"{draft}/{JOB}", "job", content)
         array = f"{out}/{own[self.array]}" if self.array in own else self.array
@@ -338,4 +359,6 @@ def read_job(location: Location) -> Job:
         notes=saved.get("notes", ()),
         moved=tuple(saved["moved"]) if saved.get("moved") else None,
         recut_from=saved.get("recut_from"),
+        earlier=saved.get("earlier"),
+        learned=frozenset(map(int, saved.get("learned", ()))),
     )

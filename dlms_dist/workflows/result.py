@@ -159,7 +159,8 @@ class Clustering:
 
     ``held_out`` is ``held_out_score``'s result. ``notes`` are sentences for the user, such as
     which files were skipped. ``seconds`` is how long the job took. ``recut_from`` is how many
-    clusters the model had, if these were cut from its hierarchy without a fit.
+    clusters the model had, if these were cut from its hierarchy without a fit. ``learned``
+    are the ids of the review's actions that the fit knew.
     """
 
     collection: Collection
@@ -169,3 +170,4 @@ class Clustering:
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
     recut_from: int | None = None
+    learned: frozenset[int] = frozenset()

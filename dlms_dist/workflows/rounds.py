@@ -12,7 +12,10 @@ import dlms_dist
 from dlms_dist.io.writing import Output
 from dlms_dist.workflows.collection import Source, remember_preprocessing, scratch_store
 from dlms_dist.workflows.evidence import Evidence, combine, keywords, with_labels
+from dlms_dist.workflows.groups import Groups
 from dlms_dist.workflows.jobs import Job
+from dlms_dist.workflows.journal import Action
+from dlms_dist.workflows.lessons import REVIEWED, Lessons
 from dlms_dist.workflows.outputs import Assignment
 from dlms_dist.workflows.result import Clustering, Collection
 
@@ -20,16 +23,26 @@ from dlms_dist.workflows.result import Clustering, Collection
 def cluster(
     model: Any,
     collection: Collection,
-    evidence: Evidence,
+    evidence: Evidence | Job,
     *,
     previous: np.ndarray | None = None,
+    actions: Sequence[Action] = (),
     started: float,
 ) -> Clustering:
     """Fit ``model`` on all the evidence, and score it on pairs that it is not shown.
 
     ``previous`` has each row's earlier cluster, or -1. ``started`` is by ``time.monotonic``.
+    ``actions`` are a review's, which count above the evidence.
     """
     given = fit_keywords(evidence)
+    notes = [note for note in evidence.notes if not note.startswith(REVIEWED)]
+    if actions:
+        groups = Groups(collection.n_items, evidence.known_labels, evidence.label_names)
+        lessons = Lessons(actions, groups)
+        lessons.teach(model, collection.data, given, previous)
+        remember_preprocessing(model, collection)
+        notes, seconds = [lessons.note, *notes], time.monotonic() - started
+        return Clustering(collection, model, evidence.pairs, None, notes, seconds, None, lessons.ids)
     model.fit(collection.data, **given)
     held_out = dlms_dist.held_out_score(model, collection.data, **given)
     if previous is not None:
@@ -37,7 +50,7 @@ def cluster(
     remember_preprocessing(model, collection)
     model.cluster_names_ = _names(model.labels_, evidence.known_labels, evidence.label_names)
     seconds = time.monotonic() - started
-    return Clustering(collection, model, evidence.pairs, held_out, evidence.notes, seconds)
+    return Clustering(collection, model, evidence.pairs, held_out, notes, seconds)
 
 
 def recut(model: Any, job: Job, n_clusters: int) -> Job:
@@ -45,7 +58,8 @@ def recut(model: Any, job: Job, n_clusters: int) -> Job:
     before = model.n_clusters_
     model.recut(n_clusters)
     model.cluster_names_ = _names(model.labels_, job.known_labels, job.label_names)
-    return replace(job, folder="", held_out=None, moved=None, recut_from=before)
+    job = replace(job, folder="", carried=job.entries(), earlier=None)
+    return replace(job, held_out=None, moved=None, recut_from=before)
 
 
 def assign(model: Any, source: Source, output: Output | None = None) -> Assignment:
@@ -56,7 +70,7 @@ def assign(model: Any, source: Source, output: Output | None = None) -> Assignme
     return Assignment(collection, labels, confidence, getattr(model, "cluster_names_", {}))
 
 
-def fit_keywords(evidence: Evidence) -> dict[str, Any]:
+def fit_keywords(evidence: Evidence | Job) -> dict[str, Any]:
     """The evidence as ``ConstrainedClustering.fit`` takes it."""
     return keywords(evidence.pairs) | {"known_labels": evidence.known_labels}
 
