@@ -17,12 +17,13 @@ from dlms_dist.blocks.runners import active_runner
 from dlms_dist.blocks.sources import Data
 from dlms_dist.estimators.base import take_in, whole_number
 from dlms_dist.estimators.folds import HeldOut
+from dlms_dist.estimators.quality import Quality
 from dlms_dist.io.locations import Location, absolute, redact
 from dlms_dist.io.options import DataOptions
 from dlms_dist.io.sheets import as_text
 from dlms_dist.report.overview import overview
-from dlms_dist.report.summary import summary
-from dlms_dist.workflows import identity, journal, rounds, similar
+from dlms_dist.report.summary import summary, verdict
+from dlms_dist.workflows import journal, rounds, similar
 from dlms_dist.workflows.arrangement import as_reviewed
 from dlms_dist.workflows.collection import Source, find_source, find_source_for, scratch_store
 from dlms_dist.workflows.export import Exported, export
@@ -51,6 +52,8 @@ class Result:
     model : ConstrainedClustering
     folder : str or None
         Where it is saved.
+    quality : Quality
+        How good the clusters probably are, and what would help most.
     score : HeldOut or None
         How well the clusters agree with answers that were held out.
     notes : list of str
@@ -80,6 +83,10 @@ class Result:
     @property
     def score(self) -> HeldOut | None:
         return self.job.held_out
+
+    @property
+    def quality(self) -> Quality:
+        return verdict(self.job, self._shown)
 
     @property
     def notes(self) -> list[str]:
@@ -178,10 +185,7 @@ class Result:
         ``exact`` says that another item has the very same row. The others are near copies, such
         as a picture that was saved again.
         """
-        if not (self.job.recorded and hasattr(self.model, "copies_")):
-            raise ValueError("this result is of version 0.1.0, which kept no copies; cluster again")
-        digests = self.job.recorded.digests[identity.ROWS]
-        rows, groups, exact = similar.duplicates(self.model.copies_, digests)
+        rows, groups, exact = similar.duplicates(self.job, self.model)
         found = Assignment.of(self._named, self._shown).frame(rows)
         found.insert(1, "group", groups)
         found.insert(2, "exact", exact)

@@ -56,7 +56,7 @@ def write_result(
         model.save(f"{draft}/{MODEL}")
         shown = as_reviewed(job, model)
         Assignment.of(collection, shown).write(draft, links)
-        write_report(f"{draft}/{REPORT}", replace(found, model=shown))
+        write_report(f"{draft}/{REPORT}", replace(found, model=shown), job)
         if units or collection.has_rows:
             units = units or similar.in_metric(model, data)
             similar.write_metric(f"{draft}/{METRIC}", model, units)

@@ -40,6 +40,8 @@ _ASKS_IF_SAME = re.compile(
     f"({_NEUTRAL}|(is|are)?(match|similar|mustlink|same({ITEM_NAMES}|person|class|cluster|label)?))"
     "(yn|yesno|10|01|truefalse)?"
 )
+#: A time as the answering page writes it, in the column ``answered``.
+_TIME = re.compile(r"(\d{4})-(\d\d)-(\d\d)T(\d\d):(\d\d):(\d\d)\.(\d{3})Z")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A")
 #: The full-width and half-width letters of East Asian keyboards.
 _WIDE_OR_NARROW = re.compile("[\uff01-\uffee]+")
@@ -67,21 +69,26 @@ def read_pairs(
 ) -> Answers:
     """Read any number of tables with the columns ``a,b,relation``, and of lists of ``groups``."""
     parts, files, notes = [np.empty((0, 5), np.int64)], [], []
+    timed = [np.empty((0, 6), np.int64)]
     for number, path in enumerate(paths):
         table = read_table(path, _PAIR_COLUMNS, partial(is_item, items))
-        rows = _pair_rows(table, items)
+        rows, times = _pair_rows(table, items)
+        if times.any():
+            timed.append(np.column_stack([np.insert(rows, 3, number, axis=1), times])[times > 0])
+            rows = rows[times == 0]
         unanswered = rows[rows[:, 2] == _OPEN, 3]
-        if len(unanswered) and len(unanswered) == len(rows):
+        if len(unanswered) and len(unanswered) == len(times):
             raise table.error(unanswered[0], "this pair has no answer, nor has any other")
         if len(unanswered):
             notes.append(
-                f"{table.name}: left out {len(unanswered):,} of {len(rows):,} pairs that have no "
+                f"{table.name}: left out {len(unanswered):,} of {len(times):,} pairs that have no "
                 f"answer, the first on {table.unit} {unanswered[0]}."
             )
-        elif not len(rows):
+        elif not len(times):
             notes.append(f"{table.name} holds no pairs.")
         parts.append(np.insert(rows[rows[:, 2] != _OPEN], 3, number, axis=1))
         files.append(f"{table.name}, {table.unit}")
+    parts.append(_latest(np.concatenate(timed), items))
     for number, path in enumerate(groups, start=len(paths)):
         table, found = read_groups(path, items)
         links = [
@@ -97,14 +104,24 @@ def read_pairs(
     return answers
 
 
-def _pair_rows(table: Table, items: Items) -> np.ndarray:
-    """The columns a, b, relation and line."""
+def _latest(timed: np.ndarray, items: Items) -> np.ndarray:
+    """Of rows with a time in their last column, each pair's latest, unless that takes it back."""
+    pairs = np.unique(np.sort(timed[:, :2]) @ [items.count, 1], return_inverse=True)[1]
+    latest = np.zeros(len(timed), np.int64)
+    np.maximum.at(latest, pairs, timed[:, -1])
+    return timed[(timed[:, -1] == latest[pairs]) & (timed[:, 2] != _OPEN), :-1]
+
+
+def _pair_rows(table: Table, items: Items) -> tuple[np.ndarray, np.ndarray]:
+    """The columns a, b, relation and line; and when the answering page got each answer, or 0."""
     first, second, third = table.places
-    find = items.find
+    find, clock, times = items.find, table.place("answered"), dict[int, int]()
     meanings: dict[str, int] = {}
     noes: dict[bool, tuple[str, int]] = {}  # the first -1, and the first other word for different
     values = array("q")
     for line, cells in table.rows:
+        if clock is not None and (time := _TIME.fullmatch(table.cell(line, cells, clock).strip())):
+            times[line] = int("".join(time.groups()))
         try:
             values.extend((find(cells[first]), find(cells[second]), meanings[cells[third]], line))
         except LookupError:  # an answer that is spelt in a new way, or something wrong
@@ -122,7 +139,9 @@ def _pair_rows(table: Table, items: Items) -> np.ndarray:
             f"-1 here and {other!r} on {table.unit} {line} could each mean different or unknown; "
             "write different for one, and leave the other blank",
         )
-    return np.frombuffer(values, np.int64).reshape(-1, 4)
+    rows = np.frombuffer(values, np.int64).reshape(-1, 4)
+    lines = rows[:, 3].tolist() if times else ()
+    return rows, np.array([times.get(line, 0) for line in lines] or np.zeros(len(rows)), np.int64)
 
 
 def _relation(table: Table, line: int, cell: str) -> int:

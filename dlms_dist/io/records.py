@@ -95,6 +95,11 @@ def has_record(location: Location) -> bool:
     return _read_header(absolute(location)) is not None
 
 
+def record_version(location: Location) -> str:
+    """What changes with each save. It is empty if there is no record."""
+    return str((_read_header(absolute(location)) or {}).get("arrays", ""))
+
+
 def record_exists(location: Location) -> bool:
     """Whether anything is at ``location`` beyond the leavings of an interrupted first save."""
     return not all(map(_LEAVINGS.fullmatch, contents(absolute(location))))

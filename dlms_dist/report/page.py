@@ -1,5 +1,6 @@
 """``report.html``: one offline file, of bounded size, that shows a clustering."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from dlms_dist import __version__
+from dlms_dist.estimators.quality import assess
 from dlms_dist.io.locations import Location, redact
 from dlms_dist.report import charts, learned
 from dlms_dist.report.html import data_url, picture_urls, short_texts, write_page
+from dlms_dist.report.summary import verdict
 from dlms_dist.report.survey import Survey
+from dlms_dist.workflows.jobs import Job
 from dlms_dist.workflows.result import Clustering, Collection
 
 #: The most pairs shown as broken, and the most shown as likely mistakes.
@@ -34,8 +38,8 @@ class Answer:
     doubt: float | None = None
 
 
-def write_report(path: Location, clustering: Clustering) -> None:
-    """Write the page. It appears whole or not at all."""
+def write_report(path: Location, clustering: Clustering, job: Job | None = None) -> None:
+    """Write the page, whole or not at all. ``job`` is that of the result that it is a part of."""
     collection, model, pairs = clustering.collection, clustering.model, clustering.pairs
     survey = Survey(model, collection.data if collection.has_rows else None)
     unplaced = survey.some_unplaced().tolist()
@@ -55,6 +59,9 @@ def write_report(path: Location, clustering: Clustering) -> None:
         more_notes=len(clustering.notes[_MOST_NOTES:]),
         seconds=clustering.seconds,
         model=model,
+        verdict=verdict(job, model) if job else assess(model.labels_, [], clustering.held_out),
+        result=job and shlex.quote(redact(job.folder)),
+        cluster_names=getattr(model, "cluster_names_", {}),
         survey=survey,
         with_gallery={gallery.cluster for gallery in survey.galleries},
         unplaced=unplaced,

@@ -29,13 +29,24 @@ def write_questions(path: Location, collection: Collection, pairs: Any) -> None:
     side = int(np.clip((_PIXELS / max(1, len(rows))) ** 0.5, *_SIDES))
     pictures, names = picture_urls(collection, rows, side), collection.names(rows)
     questions = {
-        "names": [f"row {name}" if collection.items is None else name for name in names],
+        "names": collection.titles(rows),
         "cells": [as_cell(name, "./" if collection.ids is None else "'") for name in names],
         "pictures": list(pictures.values()),
         "texts": list(short_texts(collection, rows.tolist(), _LONGEST_TEXT).values()),
         "pairs": places.reshape(-1, 2).tolist(),
     }
-    # Browsers give all local files one store, so each set of questions needs a key of its own.
-    key = hashlib.sha256(json.dumps([collection.title, questions]).encode()).hexdigest()[:8]
-    title = redact(collection.title)
-    write_page(path, "questions.html", title=title, questions=questions | {"key": key})
+    keys = {"key": _digest([collection.title, questions]), "collection": _key(collection)}
+    write_page(path, "questions.html", title=redact(collection.title), questions=questions | keys)
+
+
+def _key(collection: Collection) -> str:
+    """Browsers give all local files one store, so each collection needs a key of its own there.
+
+    It stays when items are added: a folder goes by its path, and a table by its first row.
+    """
+    first = collection.folder or collection.data.blocks.take("read-item", np.zeros(1, int)).tolist()
+    return _digest([collection.title, first])
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:8]

@@ -5,7 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from dlms_dist.estimators.quality import Quality, assess
 from dlms_dist.workflows.jobs import Job
+from dlms_dist.workflows.lessons import answers_in
+
+
+def verdict(job: Job, model: Any) -> Quality:
+    """From the audit in the result's review, or else from its held-out pairs."""
+    return assess(model.labels_, answers_in(job), job.held_out)
 
 
 def summary(job: Job, model: Any) -> Iterator[str]:
@@ -28,8 +35,7 @@ def summary(job: Job, model: Any) -> Iterator[str]:
             f"({held.n_must:,} same, {held.n_cannot:,} different); "
             f"{held.baseline:.1%} +/- {100 * held.baseline_error:.1f} when clustered without pairs"
         )
-    elif job.recut_from is None and job.recorded:  # version 0.1.0 kept no score
-        yield "Score:    too few pairs to hold some out; `dlms suggest` asks for more"
+    yield f"Verdict:  {verdict(job, model)}"
     if job.moved:
         yield "Moved:    {:,} of {:,} items since the previous round".format(*job.moved)
     if doubtful := len(model.doubtful_pairs_):

@@ -160,7 +160,8 @@ def _sample(tables: Tables) -> tuple[Source, Pairs]:
         known[list(tables.labels)] = np.unique(list(tables.labels.values()), return_inverse=True)[1]
     given = check_pairs(answers.links[answers.same], answers.links[~answers.same], n)
     pairs = with_labels(given, known)
-    pairs = check_pairs(*(rng.permutation(kind)[:SAMPLE] for kind in (pairs.must, pairs.cannot)), n)
+    must, cannot = (rng.permutation(kind)[:SAMPLE] for kind in (pairs.must, pairs.cannot))
+    pairs = check_pairs(must, cannot, n)
     count = len(source.listing.names)
     places = rng.choice(count, min(count, SAMPLE), replace=False)
     if len(pairs.must) >= LEAST_ANSWERS:
@@ -172,7 +173,8 @@ def _among(pairs: Pairs, source: Source, sample: Collection) -> Pairs:
     """The ``pairs`` of the source's items that lie in the ``sample``, by its rows."""
     rows = source.rows(sample)
     kinds = (rows[kind] for kind in (pairs.must, pairs.cannot))
-    return check_pairs(*(kind[(kind >= 0).all(axis=1)] for kind in kinds), sample.n_items)
+    must, cannot = (kind[(kind >= 0).all(axis=1)] for kind in kinds)
+    return check_pairs(must, cannot, sample.n_items)
 
 
 def _looks(images: Data) -> str:
@@ -181,8 +183,9 @@ def _looks(images: Data) -> str:
     n = len(pixels)
     if pixels.ndim == 3 and np.median([_ground(image) for image in pixels]) >= GROUND:
         return "drawings or shapes on a plain ground"
-    small = [Image.fromarray(image).convert("L").resize((32, 32), Image.BOX) for image in pixels]
-    shades = np.reshape(small, (n, -1)).astype(float)
+    greys = (Image.fromarray(image).convert("L") for image in pixels)
+    shades = np.array([grey.resize((32, 32), Image.Resampling.BOX) for grey in greys], float)
+    shades = shades.reshape(n, -1)
     shades -= shades.mean(axis=1, keepdims=True)
     shades /= np.maximum(np.linalg.norm(shades, axis=1, keepdims=True), 1)
     others = np.square(shades.sum(axis=0)).sum() - np.square(shades).sum()

@@ -86,7 +86,9 @@ def export(
         try:
             collection = stack.enter_context(opened())
         except (FileNotFoundError, ValueError) as error:
-            raise type(error)(f"{error}. For the table alone, give a name that ends in .csv") from None
+            raise type(error)(
+                f"{error}. For the table alone, give a name that ends in .csv"
+            ) from None
         os.makedirs(draft)
         exported = Exported(target, len(table))
         if collection.originals or len(collection.data.item_shape) > 1:
@@ -160,7 +162,9 @@ def _folders(found: Assignment) -> list[str]:
     """Each item's folder. A name gives way to a number, so that a number means one thing."""
     names = _Names()
     numbers = np.unique(found.clusters).tolist()
-    folders = {n: names.take(NO_CLUSTER if n < 0 else str(n)) for n in numbers if n not in found.names}
+    folders = {
+        n: names.take(NO_CLUSTER if n < 0 else str(n)) for n in numbers if n not in found.names
+    }
     for table in (CLUSTERS, PARQUET):
         names.take(table)
     folders |= {n: names.take(safe_name(found.names[n])) for n in numbers if n not in folders}

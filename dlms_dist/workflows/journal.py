@@ -54,7 +54,7 @@ class Action:
     ======== ================ ================================== ====================
     kind     rows             marks                              value
     ======== ================ ================================== ====================
-    answer   the pair                                            [same, chance]
+    answer   the pair                                            [same, kind, chance]
     move     those moved      where they went, and came from
     split    the new half     the new half, and the other
     merge                     the cluster that stays, and others

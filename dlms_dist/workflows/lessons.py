@@ -5,18 +5,26 @@ from typing import Any
 
 import numpy as np
 
-import dlms_dist
 from dlms_dist.blocks.sources import Data
+from dlms_dist.solvers.clustering.answers import Answer
+from dlms_dist.workflows.arrangement import standing
 from dlms_dist.workflows.groups import Groups
+from dlms_dist.workflows.jobs import Job
 from dlms_dist.workflows.journal import Action
 
 #: How the note on a review starts.
 REVIEWED = "Review:"
 
 
-def as_answer(action: Action) -> Any:
+def as_answer(action: Action) -> Answer:
     """An action of that kind, as an ``Answer``."""
-    return dlms_dist.Answer(*action.rows.tolist(), *action.value)
+    return Answer(*action.rows.tolist(), *action.value)
+
+
+def answers_in(job: Job) -> list[Answer]:
+    """The answers that stand in a result's review."""
+    actions = standing(entries, job.codec) if (entries := job.entries()) else []
+    return [as_answer(a) for a in actions if a.kind == "answer" and not a.is_stranded]
 
 
 class Lessons:

@@ -78,6 +78,10 @@ class Collection:
         numbers = np.asarray(rows, np.int64).tolist()
         return [str(row) if self.items is None else printable(self.items[row]) for row in numbers]
 
+    def titles(self, rows: Rows) -> list[str]:
+        """The items as pages name them."""
+        return [f"row {name}" if self.items is None else name for name in self.names(rows)]
+
     def texts(self, rows: Rows) -> list[str] | None:
         """What the user's text column has for the items, in any order. Without one, None."""
         if self.cells is None:

@@ -36,21 +36,23 @@ def cluster(
     """
     given = fit_keywords(evidence)
     notes = [note for note in evidence.notes if not note.startswith(REVIEWED)]
+    learned = frozenset[int]()
     if actions:
         groups = Groups(collection.n_items, evidence.known_labels, evidence.label_names)
         lessons = Lessons(actions, groups)
         lessons.teach(model, collection.data, given, previous)
-        remember_preprocessing(model, collection)
-        notes, seconds = [lessons.note, *notes], time.monotonic() - started
-        return Clustering(collection, model, evidence.pairs, None, notes, seconds, None, lessons.ids)
-    model.fit(collection.data, **given)
-    held_out = dlms_dist.held_out_score(model, collection.data, **given)
-    if previous is not None:
-        model.renumber(previous)
+        notes, learned = [lessons.note, *notes], lessons.ids
+    else:
+        model.fit(collection.data, **given)
+        if previous is not None:
+            model.renumber(previous)
+        model.cluster_names_ = _names(model.labels_, evidence.known_labels, evidence.label_names)
+    # An audit is the better test, and costs no further fit.
+    is_audited = model.quality_.precision is not None
+    held_out = None if is_audited else dlms_dist.held_out_score(model, collection.data, **given)
     remember_preprocessing(model, collection)
-    model.cluster_names_ = _names(model.labels_, evidence.known_labels, evidence.label_names)
     seconds = time.monotonic() - started
-    return Clustering(collection, model, evidence.pairs, held_out, notes, seconds)
+    return Clustering(collection, model, evidence.pairs, held_out, notes, seconds, None, learned)
 
 
 def recut(model: Any, job: Job, n_clusters: int) -> Job:

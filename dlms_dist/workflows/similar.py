@@ -12,6 +12,8 @@ from dlms_dist.estimators.base import take_in
 from dlms_dist.io.arrays import open_store
 from dlms_dist.solvers.clustering.copies import Copies
 from dlms_dist.solvers.common.pairs import components
+from dlms_dist.workflows.identity import ROWS
+from dlms_dist.workflows.jobs import Job
 from dlms_dist.workflows.keeping import write_store
 
 #: What the store of a result's rows in the learned metric holds.
@@ -72,13 +74,16 @@ def _best(cosines: np.ndarray, start: int, *, count: int) -> tuple[np.ndarray, n
     return rows + start, cosines[rows]
 
 
-def duplicates(copies: np.ndarray, digests: np.ndarray) -> tuple[np.ndarray, ...]:
+def duplicates(job: Job, model: Any) -> tuple[np.ndarray, ...]:
     """The rows that have a copy, each one's group, and whether it has an exact one.
 
-    ``copies`` are a model's, which part the rows that an answer tells apart, however alike. Rows
-    with equal ``digests`` are joined again. Groups are numbered from the largest.
+    A model's copies part the rows that an answer tells apart, however alike. Rows with equal
+    digests are joined again. Groups are numbered from the largest.
     """
-    n, exact = len(copies), Copies.of(digests)
+    if not (job.recorded and hasattr(model, "copies_")):
+        raise ValueError("this result is of version 0.1.0, which kept no copies; cluster again")
+    copies = model.copies_
+    n, exact = len(copies), Copies.of(job.recorded.digests[ROWS])
     leaders = np.concatenate([kind.firsts[kind.groups] for kind in (Copies(copies), exact)])
     groups = components(np.column_stack([np.tile(np.arange(n), 2), leaders]), n)
     sizes = np.bincount(groups)

@@ -185,7 +185,10 @@ def test_the_intervals_hold_the_truth():
             question = Interview(fitted, answers).question()
             answers.append(question._replace(same=Oracle(labels)(*question[:2])))
         quality = assess(fitted.labels_, answers)
-        estimates, truths = (quality.precision, quality.recall), right / np.add(right, [extra, missed])
+        estimates, truths = (
+            (quality.precision, quality.recall),
+            right / np.add(right, [extra, missed]),
+        )
         held.append([e.low <= t <= e.high for e, t in zip(estimates, truths, strict=True)])
         assert quality.precision.high - quality.precision.low < 0.65
     assert (np.mean(held, axis=0) >= 0.85).all()

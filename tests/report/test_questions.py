@@ -52,11 +52,12 @@ def position(page):
 
 
 def saved(page, folder, items):
-    """What the pairs reader makes of the file that the page saves."""
+    """What the pairs reader makes of every file that the page has saved, once it saves another."""
     with page.expect_download() as download:
         page.click("#save")
-    download.value.save_as(file := folder / download.value.suggested_filename)
-    answers = read_pairs([file], items)
+    name = download.value.suggested_filename.removesuffix(".csv")
+    download.value.save_as(folder / f"{name} ({len(list(folder.iterdir()))}).csv")
+    answers = read_pairs(sorted(folder.glob("answers-*.csv"), reverse=True), items)
     return dict(zip(map(tuple, answers.links.tolist()), answers.same.tolist(), strict=True))
 
 
@@ -72,7 +73,12 @@ def test_answers_survive_a_reload_and_reach_the_pairs_reader(browser, path, tmp_
         assert answers == {(0, 1): True, (2, 3): False, (4, 5): True, (6, 7): False}
         press(page, "Backspace", "d")
         assert saved(page, tmp_path, FileNames(NAMES, "photos")) == answers | {(1, 7): False}
-    (file,) = tmp_path.glob("answers-*.csv")
+        press(page, "u", "u", "s", "k")
+        assert saved(page, tmp_path, FileNames(NAMES, "photos")) == answers | {(6, 7): True}
+        press(page, "u", "u")
+        del answers[6, 7]
+        assert saved(page, tmp_path, FileNames(NAMES, "photos")) == answers
+    file = min(tmp_path.glob("answers-*.csv"))
     assert '"./=HYPERLINK' in file.read_text(encoding="utf-8")
 
 
@@ -101,7 +107,7 @@ def test_held_keys_and_browser_shortcuts_answer_nothing(browser, path):
         assert page.inner_text("#last") == "Pair 2: different"
 
 
-def test_a_second_tab_follows_the_first_and_other_questions_start_afresh(browser, path):
+def test_a_second_tab_follows_the_first_and_other_items_start_afresh(browser, path):
     with opened(browser, path) as page:
         second = page.context.new_page()
         second.goto(path.as_uri())
@@ -110,6 +116,37 @@ def test_a_second_tab_follows_the_first_and_other_questions_start_afresh(browser
         write_questions(path, Collection(take_in(np.eye(8)), "<b>x", NAMES), PAIRS[::-1])
         page.reload()
         assert position(page) == "pair 1 of 5"
+
+
+def test_a_double_click_and_a_held_enter_answer_once(browser, path):
+    with opened(browser, path) as page:
+        page.dblclick("#same")
+        assert position(page) == "pair 2 of 5"
+        for _ in range(3):
+            page.keyboard.down("Enter")
+        assert position(page) == "pair 3 of 5"
+
+
+def test_the_buttons_stay_put_on_a_phone(browser, path):
+    with opened(browser, path, viewport={"width": 360, "height": 640}, has_touch=True) as page:
+        places = []
+        for _ in range(len(PAIRS) + 1):
+            places.append([page.locator(name).bounding_box() for name in ("#same", "#undo")])
+            press(page, "s")
+        assert places == places[:1] * len(places)
+        assert places[0][1]["y"] + places[0][1]["height"] < 640
+
+
+def test_a_page_that_is_written_again_keeps_the_answers(browser, tmp_path):
+    collection, path = Collection(take_in(np.eye(8)), "rows"), tmp_path / "ask.html"
+    write_questions(path, collection, PAIRS)
+    with opened(browser, path) as page:
+        press(page, "s", "d", "k")
+        write_questions(path, collection, [[2, 3], [4, 5], [0, 7]])
+        page.reload()
+        assert position(page) == "pair 2 of 3"
+        press(page, "s")
+        assert saved(page, tmp_path, RowNumbers(8)) == {(0, 1): True, (2, 3): False, (4, 5): True}
 
 
 def test_flat_rows_in_a_browser_without_storage(browser, tmp_path):

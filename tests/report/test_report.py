@@ -113,7 +113,7 @@ def test_galleries_hold_the_central_members_and_the_least_sure(browser, tmp_path
         assert shown == shades[rows_in(page, ".gallery img")].tolist()
         page.locator("#map a[href='#cluster-7'] circle").last.click()
         assert page.url.endswith("#cluster-7")
-        assert "No held-out score" in page.inner_text("#score")
+        assert "too few answers to know" in page.inner_text("#verdict")
 
 
 def test_broken_pairs_and_mistakes_are_listed_as_they_were_answered(browser, tmp_path):
@@ -189,7 +189,7 @@ def test_a_million_items_cost_a_bounded_sample(tmp_path, n_clusters):
     assert text.count("<img") <= survey.GALLERY_ROWS + survey.UNPLACED_ROWS + 2 * LISTED_PAIRS
     assert set(re.findall('href="#([^"]*)', text)) <= set(re.findall(' id="([^"]*)', text))
     assert text.count("<article") == min(n_clusters + 1, survey.GALLERY_ROWS // 2)
-    assert text.count("Most typical</h4><img") == text.count("<article")
+    assert text.count('Most typical</h4><span class="tile"><img') == text.count("<article")
 
 
 def test_the_worst_pictures_and_names_stay_under_20_mb(tmp_path):

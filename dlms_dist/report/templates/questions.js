@@ -1,14 +1,12 @@
-"use strict";
-const element = (id) => document.getElementById(id);
-const { names, cells, pictures, texts, pairs, key } = JSON.parse(element("questions").textContent);
-const STORE = `dlms-answers-1-${key}`;
+const { names, cells, pictures, texts, pairs, key, collection } = JSON.parse(element("questions").textContent);
+const STORE = `dlms-answers-2-${collection}`;
 const FILE = `answers-${key}.csv`;
-const WORDS = { s: "same", d: "different", k: "skipped" };
-const KEYS = { s: "same", d: "different", k: "skip", u: "undo", backspace: "undo" };
+// Each pair as its first two cells in the file.
+const own = pairs.map((pair) => pair.map((item) => cells[item]).join(","));
 
-// One letter of WORDS for each pair so far.
-let answers = "";
-let saved = null;
+// All pages about one collection share these, so a page that is written again loses none. For each
+// pair: its `word` (blank once undone), its `time`, the `page` that asked, and if it is `saved`.
+let answers = {};
 
 function withStore(use) {
   try {
@@ -19,70 +17,84 @@ function withStore(use) {
 }
 
 function restore() {
-  withStore((store) => (answers = store.getItem(STORE) ?? history.state?.[STORE] ?? ""));
+  withStore((store) => (answers = JSON.parse(store.getItem(STORE) ?? history.state?.[STORE] ?? "{}")));
   show();
 }
 
-function record(changed) {
-  answers = changed;
-  withStore((store) => store.setItem(STORE, answers));
+function keep() {
+  const text = JSON.stringify(answers);
+  withStore((store) => store.setItem(STORE, text));
   // A local file's storage can come back empty after a quick reload; the history entry does not.
-  history.replaceState({ [STORE]: answers }, "");
+  history.replaceState({ [STORE]: text }, "");
   show();
 }
 
-function count(letter) {
-  return answers.split(letter).length - 1;
+// What was said of a pair. One that was skipped on another page is asked again.
+function said(pair) {
+  const { word = "", page } = answers[pair] ?? {};
+  return word === "skipped" && page !== key ? "" : word;
+}
+
+function position() {
+  const first = own.findIndex((pair) => !said(pair));
+  return first < 0 ? own.length : first;
+}
+
+// A pair whose answer no file has, or that was taken back after it was saved.
+const isUnsaved = (pair) => !answers[pair].saved && (answers[pair].word !== "skipped" || answers[pair].wasSaved);
+
+function record(pair, word) {
+  const { time = 0, saved, wasSaved } = answers[pair] ?? {};
+  answers[pair] = { word, time: Math.max(Date.now(), time + 1), page: key, wasSaved: saved || wasSaved };
+  if (!word && !answers[pair].wasSaved) delete answers[pair];
+  keep();
+}
+
+// The pairs for the file: this page's, and those of earlier pages that were never saved.
+function listed() {
+  const ours = new Set(own);
+  return Object.keys(answers).filter(
+    (pair) => isUnsaved(pair) || (answers[pair].saved && (ours.has(pair) || answers[pair].saved === key)),
+  );
 }
 
 function show() {
-  const pair = pairs[answers.length];
-  element("pair").hidden = !pair;
-  element("finished").hidden = Boolean(pair);
-  pair?.forEach((item, side) => {
-    const [image, text, caption] = element("pair").children[side].children;
-    image.hidden = !pictures.length;
-    if (pictures.length) image.src = pictures[item];
-    text.textContent = texts[item] ?? "";
-    caption.textContent = names[item];
-  });
-  for (const id of ["same", "different", "skip"]) element(id).disabled = !pair;
-  element("undo").disabled = !answers;
-  element("save").disabled = !count("s") && !count("d");
-  Object.assign(element("progress"), { max: pairs.length || 1, value: answers.length });
-  element("position").textContent = pair ? `pair ${answers.length + 1} of ${pairs.length}` : "done";
-  element("last").textContent = answers && `Pair ${answers.length}: ${WORDS[answers.at(-1)]}`;
-  const tally = Object.entries(WORDS).map(([letter, word]) => `${count(letter)} ${word}`).join(", ");
-  element("tally").textContent = saved === answers ? `${tally}. Saved as ${FILE}.` : `${tally}.`;
+  const at = position();
+  showPair((pairs[at] ?? []).map((item) => ({ name: names[item], picture: pictures[item], text: texts[item] })));
+  element("undo").disabled = !at;
+  const all = listed();
+  element("save").disabled = !all.length;
+  Object.assign(element("progress"), { max: pairs.length || 1, value: at });
+  element("position").textContent = pairs[at] ? `pair ${at + 1} of ${pairs.length}` : "done";
+  element("last").textContent = at ? `Pair ${at}: ${said(own[at - 1])}` : "";
+  const counts = ["same", "different", "skipped"].map((word) => `${own.filter((p) => said(p) === word).length} ${word}`);
+  const earlier = new Set(all).difference(new Set(own)).size;
+  element("tally").textContent =
+    counts.join(", ") +
+    (earlier ? `, and ${earlier} from an earlier page.` : ".") +
+    (all.length && !all.some(isUnsaved) ? " All are saved." : "");
 }
 
+// Each answer has its time, so that the last one counts where two saved files disagree.
 function save() {
-  const lines = [...answers].flatMap((letter, index) =>
-    letter === "k" ? [] : [[...pairs[index].map((item) => cells[item]), WORDS[letter]].join(",")],
-  );
+  const lines = listed().map((pair) => {
+    const { word, time } = Object.assign(answers[pair], { saved: key });
+    return [pair, word || "skipped", new Date(time).toISOString()].join(",");
+  });
   // The byte-order mark tells spreadsheets that the file is UTF-8.
-  const file = new Blob(["\ufeff", ["a,b,relation", ...lines, ""].join("\r\n")], { type: "text/csv" });
+  const file = new Blob(["\ufeff", ["a,b,relation,answered", ...lines, ""].join("\r\n")], { type: "text/csv" });
   Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: FILE }).click();
-  saved = answers;
-  show();
+  keep();
 }
 
-element("same").onclick = () => record(answers + "s");
-element("different").onclick = () => record(answers + "d");
-element("skip").onclick = () => record(answers + "k");
-element("undo").onclick = () => record(answers.slice(0, -1));
-element("save").onclick = save;
-
-addEventListener("keydown", (event) => {
-  // A key that is held down would answer pairs that nobody saw.
-  if (event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
-  // On a keyboard with other letters, the key's place counts.
-  const letter = /^[\x20-\x7e]+$/.test(event.key) ? event.key : event.code.replace("Key", "");
-  element(KEYS[letter.toLowerCase()])?.click();
+onAnswer((button) => {
+  if (button === "undo") record(own[position() - 1], "");
+  else record(own[position()], button === "skip" ? "skipped" : button);
 });
+element("save").onclick = save;
 // The same page in a second tab must not overwrite answers given in the first.
 addEventListener("storage", (event) => event.key === STORE && restore());
 addEventListener("beforeunload", (event) => {
-  if (!element("warning").hidden && answers && saved !== answers) event.preventDefault();
+  if (!element("warning").hidden && Object.keys(answers).some(isUnsaved)) event.preventDefault();
 });
 restore();
