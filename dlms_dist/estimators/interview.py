@@ -24,7 +24,7 @@ from dlms_dist.solvers.clustering.answers import (
     is_chained,
     unpacked,
 )
-from dlms_dist.solvers.clustering.audit import AUDIT_EVERY, audit_question
+from dlms_dist.solvers.clustering.audit import AUDIT_EVERY, FULL_AUDIT, audit_question, audited
 from dlms_dist.solvers.clustering.cells import Cells, best_in_each
 from dlms_dist.solvers.clustering.copies import Copies
 from dlms_dist.solvers.clustering.groups import Groups
@@ -103,11 +103,13 @@ class Interview:
         asked = {frozenset(answer[:2]) for answer in answers}
         with serial_blas:
             groups = Groups(self._regions, answers)
-            for _ in range(_TRIES * ((number + 1) % AUDIT_EVERY == 0)):
-                drawn = audit_question(groups, rng)
-                if drawn.first != drawn.second and frozenset(drawn[:2]) not in asked:
-                    return drawn
-            return best_question(groups, self._is_open, rechecks=True)
+            draws = (audit_question(groups, rng) for _ in range(_TRIES))
+            audits = (a for a in draws if a.first != a.second and frozenset(a[:2]) not in asked)
+            if (number + 1) % AUDIT_EVERY == 0 and (drawn := next(audits, None)):
+                return drawn
+            best = best_question(groups, self._is_open, rechecks=True)
+            # Clusters that leave no doubt still need a verdict.
+            return best or (next(audits, None) if len(audited(answers)) < FULL_AUDIT else None)
 
     def answer(self, question: Answer, same: bool | None) -> None:
         """Say whether the rows of a ``question`` are of one class, or None for not known."""

@@ -208,3 +208,9 @@ def test_noise_gets_a_low_confidence_and_no_verdict():
     assert fitted.n_clusters_ == 1 or fitted.confidence_[fitted.labels_ >= 0].mean() < 0.5
     assert fitted.quality_.precision is None
     assert "too few answers to know" in fitted.quality_.sentence
+
+
+def test_clusters_that_leave_no_doubt_still_get_a_verdict():
+    rows, labels = make_blobs(90, 16, centers=3, cluster_std=0.05, random_state=0)
+    fitted = model().fit(rows, oracle=Oracle(labels))
+    assert fitted.quality_.advice == "nothing"

@@ -21,7 +21,7 @@ class User:
         self.browser = browser
 
     def until(self, condition):
-        wait = WebDriverWait(self.browser, 120, 0.05, [StaleElementReferenceException])
+        wait = WebDriverWait(self.browser, 40, 0.05, [StaleElementReferenceException])
         return wait.until(lambda _: condition())
 
     def all(self, selector):
@@ -61,7 +61,7 @@ class User:
 def test_from_a_folder_with_no_pairs_to_named_folders(photos, dlms, name):
     with webdriver(name) as browser:
         user = User(browser)
-        dlms("cluster photos --out result")
+        dlms("cluster photos --clusters 3 --out result")
         with serving("result") as (_, link):
             browser.get(link)
             user.sees("#verdict", "too few answers")

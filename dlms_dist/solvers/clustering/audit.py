@@ -13,6 +13,8 @@ from dlms_dist.solvers.common.pairs import together
 AUDIT_EVERY = 10
 #: Fewer audited pairs than this give no estimate.
 LEAST_AUDIT = 8
+#: Where nothing else is worth asking, the audit goes on to the size that 300 questions give it.
+FULL_AUDIT = 30
 
 #: The shares of the draws within a group, among the nearer rows outside it, and anywhere.
 _SHARES = 0.5, 0.35, 0.15
