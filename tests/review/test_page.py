@@ -83,7 +83,10 @@ def test_from_a_folder_with_no_pairs_to_named_folders(photos, dlms, name):
             user.sees("nav a", "Aside (1)")
             user.press("2")
             user.sees("#estimate b", "3 answers")
-            user.answer(3)
+            user.answer(17)
+            user.sees("#message", "Updated")  # the twentieth answer made a fit due
+            user.click("#message button")
+            user.answer(1)
             user.press("r")
             user.click("#message a", "See what changed")
             for kind, text in enumerate(NAMES):
@@ -91,7 +94,7 @@ def test_from_a_folder_with_no_pairs_to_named_folders(photos, dlms, name):
                 user.click("dialog a")
                 user.sees("#name").send_keys(text, Keys.ENTER)
                 user.sees("main h2", text)
-                user.click("#message button", "×")  # noqa: RUF001
+                user.click("#message button:last-child")
                 user.click("main h2")
             user.press(Keys.ARROW_RIGHT, " ")
             moved = browser.switch_to.active_element.get_attribute("title")

@@ -147,10 +147,10 @@ def test_similar_items_follow_a_move_and_the_change_is_shown(review):
     tab = review(result := cluster_collection(ROWS, n_clusters=5, out="result"))
     largest = tab.read("clusters")["lines"][0]["number"]
     stays, leaves = np.unique(LABELS[result.model.labels_ == largest])
-    tab.write("move", rows=np.flatnonzero(LABELS == leaves)[:3].tolist(), to=None)
+    tab.write("move", rows=np.flatnonzero(leaves == LABELS)[:3].tolist(), to=None)
     tab.finish("update")
-    assert set(clusters()[LABELS == leaves]) == {5}
-    assert set(clusters()[LABELS == stays]) == {largest}
+    assert set(clusters()[leaves == LABELS]) == {5}
+    assert set(clusters()[stays == LABELS]) == {largest}
     (flow,) = tab.read("changes")["lines"]
     assert (flow["words"], flow["size"]) == (f"From cluster {largest} to cluster 5", 97)
     assert {LABELS[i["row"]] for i in tab.read("changes", flow=flow["flow"])["items"]} == {leaves}

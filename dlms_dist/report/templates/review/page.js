@@ -40,6 +40,7 @@ function showTask({ running, number, kind, stage, done, total, seconds, outcome,
   words.textContent = `The ${kind} is running${stage ? `: ${stage}` : ""}, ${seconds} s. You can go on meanwhile.`;
   Object.assign(bar, { max: total || 1, value: done ?? 0 });
   if (running || !before || (!before.running && before.number === number) || !number) return;
+  if (route().view === "answer") drawn.revision = null;
   const more = kind === "update" && !error && link("See what changed", "changes");
   tell(error ?? outcome, { isError: Boolean(error), more });
 }
@@ -150,7 +151,7 @@ addEventListener("hashchange", (event) => {
   dialog.close();
   draw();
 });
-dialog.onclick = (event) => event.target === dialog && dialog.close();
+dialog.addEventListener("click", (event) => event.target === dialog && dialog.close());
 element("update").onclick = () => write("update", {});
 element("search").onsubmit = (event) => {
   event.preventDefault();

@@ -1,3 +1,5 @@
+const KEYS = "Keys: 1 to 8 views, / find, arrows and Enter open, Space select, A select page, M move, X set aside, N and P pages, U undo, R update.";
+
 // Each view takes the address's query, and gives its elements.
 function verdict() {
   const { sentence, advice } = state.verdict;
@@ -48,7 +50,7 @@ const VIEWS = {
     const found = await read("clusters", query);
     const order = chooser("Order", "order", { size: "Largest first", doubt: "Most doubtful first", number: "By number" });
     const heading = make("h2", `${count(state.clusters, "cluster")} of ${count(state.items, "item")}`);
-    return [verdict(), make("div.bar", heading, order, levels()), clusterCards(found.lines), pager(found)];
+    return [verdict(), make("div.bar", heading, order, levels()), clusterCards(found.lines), pager(found), make("p.faint", KEYS)];
   },
 
   async cluster(query) {
