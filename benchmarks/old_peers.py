@@ -17,7 +17,6 @@ from threadpoolctl import ThreadpoolController
 
 with np.errstate():  # importing it makes every NumPy warning an error
     from active_semi_clustering import PCKMeans
-    from active_semi_clustering.active import pairwise_constraints as active
     from active_semi_clustering.exceptions import EmptyClustersException
 
 
@@ -59,26 +58,6 @@ def itml(rows, *, must_link, cannot_link, sweeps=50):
     squares = np.square(rows[first] - rows[second]).sum(axis=1)[first != second]
     bounds = np.percentile(squares, (5, 95))
     return ITML(max_iter=sweeps).fit(rows[links], signs, bounds=bounds).transform(rows)
-
-
-def active_clustering(rows, labels, n_pairs, seed, method="MinMax"):
-    """Labels by active-semi-supervised-clustering, after it has asked about ``n_pairs`` pairs.
-
-    ``method`` is its ``"MinMax"`` or ``"ExploreConsolidate"``; ``labels`` only answer. Its
-    pairwise-constrained k-means then gets every pair that the answers imply. MinMax fills an
-    n x n matrix in Python loops, so it suits a few thousand rows at most. Both fail once every row
-    is placed, so they get no more than n - 2 answers.
-    """
-    n_clusters = labels.max() + 1
-    np.random.seed(seed)
-    oracle = active.ExampleOracle(labels, max_queries_cnt=min(n_pairs, len(rows) - 2))
-    asker = getattr(active, method)(n_clusters=n_clusters).fit(rows, oracle=oracle)
-    links = np.concatenate([np.reshape(kind, (-1, 2)) for kind in asker.pairwise_constraints_])
-    links = links[links[:, 0] < links[:, 1]].astype(int)
-    same = labels[links[:, 0]] == labels[links[:, 1]]
-    return constrained_kmeans(
-        rows, n_clusters, seed, must_link=links[same], cannot_link=links[~same]
-    )
 
 
 def serve(calls, results):

@@ -20,6 +20,8 @@ from sklearn.preprocessing import normalize
 from sklearn.random_projection import GaussianRandomProjection
 from threadpoolctl import ThreadpoolController
 lazy import spams
+lazy from cobras_ts.cobras_kmeans import COBRAS_kmeans
+lazy from cobras_ts.querier.labelquerier import LabelQuerier
 lazy from dictlearn import DictionaryLearning
 
 from tests.scores import accuracy
@@ -105,6 +107,17 @@ def online_codes(rows, n_atoms, seed, penalty=0.15):
     return spams.lasso(columns, D=atoms, **options).T.toarray()
 
 
+def cobras(rows, labels, budgets, seed):
+    """The labels of COBRAS (Van Craenendonck and others, 2018) after each number of answers.
+
+    It needs ``pip install --no-deps cobras_ts``. ``labels`` only answer its questions.
+    """
+    np.int = int  # an alias that it uses, and NumPy has dropped
+    np.random.seed(seed)
+    stages = COBRAS_kmeans(rows, LabelQuerier(labels), max(budgets)).cluster()[1]
+    return [np.array(stages[min(budget, len(stages)) - 1]) for budget in budgets]
+
+
 @cache
 def _old_environment():
     """The one process that runs ``old_peers.py``, so that no timed call pays for its imports."""
@@ -127,7 +140,6 @@ def _call_old(name, *args, **options):
     return pickle.load(process.stdout)
 
 
-active_clustering = partial(_call_old, "active_clustering")
 constrained_kmeans = partial(_call_old, "constrained_kmeans")
 itml = partial(_call_old, "itml")
 rca = partial(_call_old, "rca")

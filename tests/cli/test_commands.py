@@ -21,7 +21,7 @@ from dlms_dist.cli.main import main
 from dlms_dist.io import stores
 from dlms_dist.progress import Iteration, listen
 from dlms_dist.workflows import ingest
-from tests.commands import DLMS, IMAGES, clusters, kind_of, snapshot, table
+from tests.commands import DLMS, IMAGES, clusters, kind_of, snapshot, table, write_pairs
 from tests.pictures import kinds, pattern, write_folder
 
 
@@ -37,6 +37,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_a_folder_to_a_report(dlms, photos):
+    write_pairs("pairs.csv", list(IMAGES), list(map(kind_of, IMAGES)), 300)
     Path("photos/broken.jpg").write_text("cut short")
     Path("more.csv").write_text("broken.jpg;kind1\\3.png;different\n")
     before = snapshot("photos")
@@ -45,6 +46,7 @@ def test_a_folder_to_a_report(dlms, photos):
     assert sorted(found) == sorted(IMAGES)
     assert adjusted_rand_score(list(map(kind_of, found)), list(found.values())) == 1
     assert re.search(r"% \+/- .* on held-out pairs .* without pairs", out)
+    assert "Verdict:  The clusters agree with" in out
     assert "more.csv, line 1: left out a pair that names 'broken.jpg'" in out
     assert [row["item"] for row in table("result/skipped.csv")] == ["broken.jpg"]
     assert all(row["item"][0] != "=" for row in table("result/clusters.csv"))

@@ -69,7 +69,9 @@ def test_rows_are_the_networks_output(tmp_path, transformers, convolutional):
     quarters = grid.reshape(40, 16, 2, 2, 2, 2).mean(axis=(3, 5)).reshape(40, -1)
     unit = [part / np.linalg.norm(part, axis=1, keepdims=True) for part in (summary, quarters)]
     expected = np.hstack([unit[0], unit[1] / 2])
-    np.testing.assert_allclose(open_store(tmp_path / "store")[:], expected, atol=1e-4)
+    # The store is float16, and OpenVINO computes in bfloat16 on a processor that has it.
+    rounding = 2**-12 if convolutional else 2**-9
+    np.testing.assert_allclose(open_store(tmp_path / "store")[:], expected, atol=rounding)
 
 
 def test_the_model_remembers_the_network(tmp_path, transformers, monkeypatch, capsys):
