@@ -25,6 +25,8 @@ from tests.scores import accuracy, draw_pairs
 SETS = {"orl": ("ORL", 50, 80), "coil20": ("COIL-20", 50, 60), "eth80": ("ETH-80", 40, 50)}
 #: The paper gives none of these. Of seven settings tried on ORL and ETH-80, these settled soonest.
 UNSTATED = {"step": 10.0, "ratio": 10.0, "pair_weight": 10.0, "max_iter": 20, "tol": 0.0}
+AS_WRITTEN = UNSTATED | {"n_nonzero_coefs": peers.N_NONZERO, "dict_update": "ksvd"}
+AS_WRITTEN |= {"init": "random", "ridge": 0, "shrinkage": 0}
 #: The paper's ACC and NMI, in the order of SETS.
 PUBLISHED = {
     "Rand+KSVD": ((30.00, 53.33, 42.38), (54.36, 62.43, 30.43)),
@@ -91,17 +93,8 @@ class Trial:
         return peers.better_clustering(metric(rows, **self.pairs), self.labels, self.seed)
 
     def as_written(self):
-        model = dlms_dist.DLMS(
-            self.k,
-            self.p,
-            peers.N_NONZERO,
-            dict_update="ksvd",
-            init="random",
-            ridge=0,
-            shrinkage=0,
-            random_state=self.seed,
-            **UNSTATED,
-        ).fit(self.images, **self.pairs)
+        model = dlms_dist.DLMS(self.k, self.p, random_state=self.seed, **AS_WRITTEN)
+        model.fit(self.images, **self.pairs)
         self.curves.append(model.objective_)
         return self.kmeans(model.encode(self.images).toarray())
 

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import clone
 
 from dlms_dist.estimators.base import pairs_for, require_aligned, take_in, whole_number
-from dlms_dist.solvers.clustering.answers import as_pairs, is_chained
+from dlms_dist.solvers.clustering.answers import Answer, as_pairs, is_chained
 from dlms_dist.solvers.clustering.known import number_known, with_known
 from dlms_dist.solvers.clustering.open_pairs import Implied
 from dlms_dist.solvers.common.pairs import Pairs, check_pairs, together
@@ -79,6 +79,7 @@ def held_out_score(
     A copy is fitted afresh, choices included, without a fifth of the pairs and known labels. Its
     clusters are scored on that fifth by the mean of the hit rates on must-links and cannot-links.
     So are those of a copy fitted without pairs. ``model`` is left as it is.
+    Where the other pairs would imply their answers, all the pairs of some rows are held out.
     Returns None unless ten pairs of each kind can be held out.
     """
     data, rng = take_in(X), np.random.default_rng(model._seed())
@@ -101,7 +102,9 @@ def held_out_score(
     # An answer that follows from what the fit is given is no test.
     answers = model.answers_
     test = test.select(Implied(as_pairs(answers, train), known).are_open(test.links))
-    if min(len(test.must), len(test.cannot)) < LEAST_HELD:
+    if _is_scant(test):
+        test, train = _by_rows(pairs, known, answers, rng)
+    if _is_scant(test):
         return None
 
     data = data.cached()
@@ -113,6 +116,27 @@ def held_out_score(
         copy.set_params(embedding=None)
     baseline = hit_rates(copy.fit(data).labels_, test)
     return HeldOut(*hit_rates(labels, test), *baseline, len(test.must), len(test.cannot))
+
+
+def _is_scant(test: Pairs) -> bool:
+    return min(len(test.must), len(test.cannot)) < LEAST_HELD
+
+
+def _by_rows(
+    pairs: Pairs, known: np.ndarray, answers: list[Answer], rng: np.random.Generator
+) -> tuple[Pairs, Pairs]:
+    """A test for pairs so dense that they imply each other, and the pairs that are left to fit.
+
+    A third of the rows lose all their pairs, and each is tested by one of either kind.
+    """
+    n, links = len(known), pairs.links
+    is_held = (rng.permutation(n) % 3 == 0) & (known < 0)
+    is_held[as_pairs(answers, pairs.select(is_chained(pairs, n))).links] = False
+    owners = np.where(is_held[links[:, 0]], *links.T)
+    touching = rng.permutation(np.flatnonzero(is_held[owners]))
+    firsts = np.unique(2 * owners[touching] + pairs.same[touching], return_index=True)[1]
+    test = np.isin(np.arange(len(links)), touching[firsts])
+    return pairs.select(test), pairs.select(~is_held[owners])
 
 
 def _keywords(pairs: Pairs) -> Keywords:

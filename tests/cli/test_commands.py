@@ -21,7 +21,7 @@ from dlms_dist.cli.main import main
 from dlms_dist.io import stores
 from dlms_dist.progress import Iteration, listen
 from dlms_dist.workflows import ingest
-from tests.commands import DLMS, IMAGES, clusters, kind_of, snapshot, table, write_pairs
+from tests.commands import DLMS, IMAGES, clusters, kind_of, snapshot, table
 from tests.pictures import kinds, pattern, write_folder
 
 
@@ -37,7 +37,6 @@ def test_help_imports_nothing_heavy():
 
 
 def test_a_folder_to_a_report(dlms, photos):
-    write_pairs("pairs.csv", list(IMAGES), list(map(kind_of, IMAGES)), 300)
     Path("photos/broken.jpg").write_text("cut short")
     Path("more.csv").write_text("broken.jpg;kind1\\3.png;different\n")
     before = snapshot("photos")

@@ -196,11 +196,14 @@ def test_the_intervals_hold_the_truth():
 
 def test_confidence_is_calibrated_and_ranks():
     rows, labels = make_blobs(1500, 8, centers=8, cluster_std=5, random_state=0)
-    fitted = model().fit(rows, oracle=Oracle(labels), max_questions=200)
-    right, sure = is_right(labels, fitted.labels_), fitted.confidence_[fitted.labels_ >= 0]
-    assert 0.5 < right.mean() < 0.95
-    assert calibration_gap(right, sure) < 0.1
-    assert roc_auc_score(right, sure) > 0.7
+    gaps = []
+    for seed in range(3):  # a single audit is some fifteen pairs within clusters
+        fitted = ConstrainedClustering(random_state=seed).fit(rows, oracle=Oracle(labels))
+        right, sure = is_right(labels, fitted.labels_), fitted.confidence_[fitted.labels_ >= 0]
+        assert 0.5 < right.mean() < 0.95
+        assert roc_auc_score(right, sure) > 0.7
+        gaps.append(calibration_gap(right, sure))
+    assert np.mean(gaps) < 0.1
 
 
 def test_noise_gets_a_low_confidence_and_no_verdict():

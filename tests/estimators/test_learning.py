@@ -9,6 +9,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from dlms_dist import DLMS, DictionaryLearning, SparseCoder, load, sparse_encode
 from dlms_dist.report import learned
+from examples import restore
 from tests import dense
 from tests.cases import (
     blobs,
@@ -269,3 +270,12 @@ def test_workers_learn_the_same_bits(model, tmp_path, client):
         found = clone(model).fit(tmp_path, **PAIRS)
         with on_threads():
             assert_array_equal(found.dictionary_, model.fit(tmp_path, **PAIRS).dictionary_)
+
+
+def test_the_example_restores_its_picture(capsys):
+    restore.main()
+    found = dict(
+        line.removesuffix(" dB").split(": ") for line in capsys.readouterr().out.splitlines()
+    )
+    assert float(found["denoised"]) > float(found["noisy"]) + 5
+    assert float(found["inpainted"]) > 24
