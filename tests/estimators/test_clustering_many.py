@@ -118,3 +118,14 @@ def test_tasks_grow_about_as_the_blocks_do(monkeypatch):
             fit(in_blocks(rows, count, 100), **balanced_pairs(labels, 200, 0))
         totals.append(sum(e.total for e in events if isinstance(e, Tasks) and e.done == e.total))
     assert 3 < totals[1] / totals[0] < 5.5
+
+
+def test_a_large_class_of_many_islands_is_one_cluster():
+    rng = np.random.default_rng(0)
+    # Sixty classes in twelve styles. Only the first three have many rows in each style.
+    kinds = np.repeat(np.arange(720), np.where(np.arange(720) < 36, 30, 2))
+    labels = kinds // 12
+    centres = rng.normal(size=(60, 48))[np.arange(720) // 12] + 0.4 * rng.normal(size=(720, 48))
+    rows = centres[kinds] + 0.2 * rng.normal(size=(len(kinds), 48))
+    model = ConstrainedClustering(random_state=0).fit(rows, **balanced_pairs(labels, 40, 0))
+    assert bcubed(labels, model.labels_) > 95

@@ -16,6 +16,7 @@ from dlms_dist.solvers.clustering.cells import Cells, make_cells, typical_rows
 from dlms_dist.solvers.clustering.graph import intersect, without_gaps
 from dlms_dist.solvers.clustering.groups import spread
 from dlms_dist.solvers.clustering.hierarchy import Tree, agglomerate
+from dlms_dist.solvers.clustering.islands import join_islands
 from dlms_dist.solvers.clustering.known import fill, with_known, with_labels_in_place
 from dlms_dist.solvers.clustering.level import LEVEL_LINKS, Levels
 from dlms_dist.solvers.clustering.metric import Metric
@@ -30,6 +31,8 @@ ROUNDS = 2, 6
 ROUND_ROWS = 16_000
 #: The merges and refinements in a round. Each starts again from the cells, so it can undo a merge.
 CYCLES = 2
+#: With this many must-links for each of a given count of classes, the first cycle stops at halves.
+STAGED_LINKS = 50
 #: Cells have this power of a class's size: large enough to hold pairs, and small enough to be pure.
 CELL_POWER = 0.5
 #: The nats by which must-links may lower the graph's level. Look-alikes would take it far lower.
@@ -164,7 +167,14 @@ class Engine:
         labels = space.tree.cut(merges)[space.ranks]
         moved = without_gaps(refine(graph, self.ends, labels, None, lesson.noise).labels)
         labels = cells = moved if moved.max() + 1 >= (count or 0) else labels
-        for _ in range(CYCLES):
+        # So many pairs move single rows well, and then say much more about halves than about cells.
+        is_staged = bool(count) and len(must) >= STAGED_LINKS * (count or 0)
+        if count and is_staged:
+            halves = min(int(cells.max()) + 1, 2 * count)
+            rule = rule._replace(log_size=lesson.log_size, spread=lesson.spread)
+            labels = self._merge(graph, cells, rule, halves)
+            labels = cells = self._settle(graph, labels, None, halves, lesson.noise)[0]
+        for _ in range(CYCLES - is_staged):
             rule = rule._replace(log_size=lesson.log_size, spread=lesson.spread)
             labels = self._merge(graph, intersect(cells, labels), rule, count)
             labels, votes, wrong, noise = self._settle(graph, labels, None, count, lesson.noise)
@@ -173,6 +183,9 @@ class Engine:
             width = _LEAST_SPREAD + 1.48 * float(np.median(np.abs(log_sizes - middle)))
             lesson = replace(lesson, log_size=middle, spread=width, noise=noise)
 
+        if not count:
+            rng = np.random.default_rng([self._seed, lesson.rounds])
+            labels = join_islands(space.rows, graph, labels, self.pairs, must, rng)
         fixed = self.known >= 0
         if has_seeds:
             labels, asked = self._spread(space, labels, answers, noise)

@@ -62,7 +62,12 @@ def cluster_sums(name: str, rows: Blocks, labels: np.ndarray) -> Blocks:
 
 def cut_share(graph: Blocks, labels: np.ndarray) -> float:
     """The share of the graph's weight that lies between the clusters ``labels``."""
-    return float(graph.sum("refine-cut", _cut, graph.starts, labels=labels)) / (2 * len(labels))
+    return float(cut_weights(graph, labels).sum()) / (2 * len(labels))
+
+
+def cut_weights(graph: Blocks, labels: np.ndarray) -> np.ndarray:
+    """The weight that leaves each cluster. A row's edges weigh about 2 in all."""
+    return graph.sum("refine-cut", _cut, graph.starts, labels=labels)
 
 
 def even_edges(count: int, n_parts: int) -> tuple[int, ...]:
@@ -124,8 +129,10 @@ def _build(rows: np.ndarray, found: Neighbours, back: Packet, ends: Ends, start:
     return from_edges(owners, others, values, rows, counts)
 
 
-def _cut(graph: Graph, start: int, *, labels: np.ndarray) -> float:
-    return graph.values[:, WEIGHT] @ (labels[graph.owners + start] != labels[graph.others])
+def _cut(graph: Graph, start: int, *, labels: np.ndarray) -> np.ndarray:
+    own = labels[graph.owners + start]
+    leaves = own != labels[graph.others]
+    return np.bincount(own[leaves], graph.values[leaves, WEIGHT], labels.max() + 1).astype(float)
 
 
 def _contract(graph: Graph, start: int, *, labels: np.ndarray, edges: np.ndarray) -> Packet:
