@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -43,6 +44,7 @@ from dlms_dist.solvers.clustering.answers import (
 from dlms_dist.solvers.clustering.checkpoint import ClusteringCheckpoint
 from dlms_dist.solvers.clustering.copies import Copies, find_copies
 from dlms_dist.solvers.clustering.known import matching_numbers, number_known, with_known
+from dlms_dist.solvers.clustering.sampling import find_suspects
 from dlms_dist.solvers.common.centred import project_rows, sample_rows
 from dlms_dist.solvers.common.pairs import Pairs, together
 
@@ -187,12 +189,17 @@ class ConstrainedClustering(
             )
             features = steps.apply(steps.fit_unsupervised(self.features_, data, seed), data)
             self.embedding_ = steps.unfitted_embedding(self.embedding, features, seed)
-            taught = with_known(pairs, labels, np.random.default_rng(seed))
             chained = is_chained(pairs, len(labels))
             loose, chains = pairs.select(~chained), as_answers(pairs.select(chained))
+            features = features.cached()
+            suspects = find_suspects(partial(self._some, data, features), loose, len(labels))
+            is_taught = np.ones(len(pairs), bool)
+            is_taught[np.flatnonzero(~chained & pairs.same)[suspects]] = False
+            taught = with_known(pairs.select(is_taught), labels, np.random.default_rng(seed))
             work = job.Job(
                 steps.embed(self.embedding_, features, taught, labels, seed, checkpoint),
                 loose,
+                suspects,
                 labels,
                 np.bincount(copies.groups),
                 count,
@@ -375,6 +382,15 @@ class ConstrainedClustering(
         if known.max() + 1 + np.count_nonzero(copies.labels(known) < 0) < (count or 0):
             return Copies(np.arange(data.n_rows, dtype=np.int32))
         return copies
+
+    def _some(self, data: Data, features: Data, rows: np.ndarray) -> Blocks:
+        """Some rows of the ``features`` of ``data``, without a pass that computes them all."""
+        some = (
+            steps.apply(self.features_, data.select(rows))
+            if features.costly
+            else features.select(rows)
+        )
+        return some.blocks.map(np.asarray, dtype=some.float_type).persist("metric-screen")
 
     def _keep(
         self, found: job.Found, copies: Copies, known: np.ndarray, values: np.ndarray

@@ -15,7 +15,7 @@ from dlms_dist import ConstrainedClustering, load
 from dlms_dist.progress import Tasks, listen
 from dlms_dist.solvers.clustering import hierarchy
 from tests.cases import in_blocks, pairs_of
-from tests.scores import answer, balanced_pairs, bcubed
+from tests.scores import answer, balanced_pairs, bcubed, draw_pairs
 
 
 def fit(X, count="auto", method="graph", **evidence):
@@ -120,12 +120,12 @@ def test_tasks_grow_about_as_the_blocks_do(monkeypatch):
     assert 3 < totals[1] / totals[0] < 5.5
 
 
-def test_a_large_class_of_many_islands_is_one_cluster():
-    rng = np.random.default_rng(0)
-    # Sixty classes in twelve styles. Only the first three have many rows in each style.
-    kinds = np.repeat(np.arange(720), np.where(np.arange(720) < 36, 30, 2))
-    labels = kinds // 12
-    centres = rng.normal(size=(60, 48))[np.arange(720) // 12] + 0.4 * rng.normal(size=(720, 48))
-    rows = centres[kinds] + 0.2 * rng.normal(size=(len(kinds), 48))
-    model = ConstrainedClustering(random_state=0).fit(rows, **balanced_pairs(labels, 40, 0))
+@pytest.mark.parametrize("seed", range(2))
+def test_a_few_slips_among_many_small_classes_do_not_teach_the_metric(seed):
+    rng, labels = np.random.default_rng(seed), np.arange(400) % 40
+    scales = np.arange(1, 201) ** -0.5
+    rows = scales * (rng.normal(size=(40, 200))[labels] + 1.0 * rng.normal(size=(400, 200)))
+    pairs = draw_pairs(labels, 2000, seed, flip=0.04)
+    model = ConstrainedClustering(40, random_state=0).fit(rows, **pairs)
     assert bcubed(labels, model.labels_) > 95
+    assert model.noise_ > 0.025

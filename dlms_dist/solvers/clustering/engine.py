@@ -98,16 +98,25 @@ class Engine:
     """Clusters of ``embedded`` rows: ``count`` of them, or as many as there seem to be.
 
     ``known`` has each row's certain label, numbered from 0, or -1. Those and the answers
-    each settle a region, while ``pairs`` are evidence in the graph.
+    each settle a region, while ``pairs`` are evidence in the graph. The must-links that are
+    ``suspects`` do not teach the metric.
     """
 
     def __init__(
-        self, embedded: Blocks, pairs: Pairs, known: np.ndarray, count: int | None, seed: int
+        self,
+        embedded: Blocks,
+        pairs: Pairs,
+        suspects: np.ndarray,
+        known: np.ndarray,
+        count: int | None,
+        seed: int,
     ) -> None:
         self.pairs, self.known, self.count, self._seed = pairs, known, count, seed
         self.metric = Metric(embedded)
         self.ends, self._first_ends = graphs.place_pairs(self.metric.rows, pairs)
-        self._sampling = Sampling(self._units(self.metric.whitening(pairs.must[:0])), pairs, seed)
+        self._sampling = Sampling(
+            self._units(self.metric.whitening(pairs.must[:0])), pairs, suspects, seed
+        )
         self._by_labels = with_known(
             pairs.select(np.zeros(len(pairs), bool)), known, np.random.default_rng(seed)
         )

@@ -68,6 +68,7 @@ class Job:
         self,
         embedded: Blocks,
         pairs: Pairs,
+        suspects: np.ndarray,
         known: np.ndarray,
         copies: np.ndarray,
         count: int | None,
@@ -75,7 +76,8 @@ class Job:
         kmeans: bool,
         seed: int,
     ) -> None:
-        self._engine = Engine(in_search_blocks("metric-embed", embedded), pairs, known, count, seed)
+        rows = in_search_blocks("metric-embed", embedded)
+        self._engine = Engine(rows, pairs, suspects, known, count, seed)
         self._copies, self._kmeans = copies, kmeans
 
     def run(self, answers: Sequence[Answer], checkpoint: ClusteringCheckpoint | None) -> Found:
