@@ -2,7 +2,6 @@
 
 import argparse
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 from sklearn.cluster import KMeans
@@ -14,7 +13,6 @@ from benchmarks.timing import row, single_threads
 from dlms_dist import DLMS, ConstrainedClustering, PatchCodes, TraceRatio
 from tests.scores import accuracy, draw_pairs
 
-IMAGES = Path(__file__).parents[1] / "docs" / "images"
 SMALL = ["orl", "coil20", "eth80", "usps"]
 
 
@@ -113,21 +111,6 @@ class Tables:
             f"{name}:{form}" for name in ("eth80", "fashion") for form in ("sorted", "shuffled")
         ]
         self._table(names, {"n pairs": (default, {})})
-
-    def curve(self):
-        from matplotlib.figure import Figure
-
-        shares, names = [0, 0.1, 0.3, 1, 3, 10], self._sets or [*SMALL, "fashion:flat"]
-        rows = {f"{share}n pairs": (default, {"share": share}) for share in shares}
-        plain, *found = self._table(names, {"PCA + k-means": (pca_kmeans, {})} | rows).values()
-        figure = Figure(figsize=(7, 3.8), layout="constrained")
-        axes = figure.subplots()
-        for name, floor, curve in zip(names, plain, np.transpose(found), strict=True):
-            (line,) = axes.plot(list(map(str, shares)), curve, "o-", label=name)
-            axes.axhline(floor, color=line.get_color(), linestyle=":", linewidth=1)
-        axes.set(xlabel="random pairs per item (dotted: PCA + k-means)", ylabel="accuracy, %")
-        figure.legend(loc="outside right center", frameon=False)
-        figure.savefig(IMAGES / "pairs.png", dpi=110)
 
     def wrong(self):
         rows = {"no pairs": (default, {"share": 0})}

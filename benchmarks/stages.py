@@ -75,13 +75,15 @@ class Ledger:
         self._since = time.perf_counter()
 
 
-def measure(case):
+def measure(case, save):
     path, labels = store(case)
     model, pairs = ConstrainedClustering(random_state=0), balanced_pairs(labels, 1000, 0)
     with local_client(2, "1GB") as client:
         with listen(ledger := Ledger(client, path)):
             model.fit(path, **pairs)
         ledger.charge()
+    if save:
+        model.save(f"{save}/{case}.zarr")
     titles = ["rounds", "seconds", "worker CPU s", "client CPU s", "MB moved"]
     titles += ["worker peak MB", "client peak MB"]
     whole = {
@@ -103,6 +105,8 @@ def measure(case):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", type=int, choices=CASES, help="rows; by default, all")
-    for rows in parser.parse_args().cases or CASES:
+    parser.add_argument("--save", metavar="FOLDER", help="keep the models here")
+    args = parser.parse_args()
+    for rows in args.cases or CASES:
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            pool.submit(measure, rows).result()
+            pool.submit(measure, rows, args.save).result()
