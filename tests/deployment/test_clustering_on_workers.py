@@ -20,8 +20,8 @@ ROWS, LABELS = blobs(3000, 32, 60)
 def fit(tmp_path, monkeypatch):
     """A fit with every part of a large one: blocks, cells, and a hierarchy in parts."""
     monkeypatch.setattr(search, "EXACT_ROWS", 100)
-    monkeypatch.setattr(search, "_BLOCK_ROWS", (750, 750))
-    monkeypatch.setattr(hierarchy, "PART_NODES", 1000)
+    monkeypatch.setattr(search, "BLOCK_ROWS", (750, 750))
+    monkeypatch.setattr(hierarchy, "largest_block", lambda runner: 1000)
     stored(ROWS, (250, 32), tmp_path / "rows.zarr")
     model, pairs = ConstrainedClustering, balanced_pairs(LABELS, 300, 0)
     with short_blocks(750):

@@ -41,10 +41,10 @@ def long_tail():
     return fit(ROWS, **PAIRS)
 
 
-@pytest.mark.parametrize("part_nodes", [hierarchy.PART_NODES, 250])
+@pytest.mark.parametrize("part_nodes", [1 << 15, 250])
 @pytest.mark.parametrize("pairs", [PAIRS, {}], ids=["pairs", "none"])
 def test_hundreds_of_uneven_classes_are_counted(pairs, part_nodes, monkeypatch):
-    monkeypatch.setattr(hierarchy, "PART_NODES", part_nodes)
+    monkeypatch.setattr(hierarchy, "largest_block", lambda runner: part_nodes)
     model = fit(ROWS, **pairs)
     assert model.n_clusters_ == pytest.approx(300, rel=0.05)
     assert bcubed(LABELS, model.labels_) > 97
@@ -109,7 +109,7 @@ def test_whatever_the_answers_labels_hold_and_every_broken_pair_is_listed(seed, 
 
 
 def test_tasks_grow_about_as_the_blocks_do(monkeypatch):
-    monkeypatch.setattr("dlms_dist.solvers.clustering.search._BLOCK_ROWS", (1, 1))
+    monkeypatch.setattr("dlms_dist.solvers.clustering.search.BLOCK_ROWS", (1, 1))
     monkeypatch.setattr("dlms_dist.solvers.clustering.search.EXACT_ROWS", 100)
     rows, labels = classes([20] * 32)
     totals = []

@@ -17,9 +17,7 @@ from dlms_dist.kernels.graphs import WEIGHT, Graph, contract, from_edges
 from dlms_dist.kernels.linkage import Merges, Rule
 from dlms_dist.kernels.neighbours import nearest
 from dlms_dist.solvers.clustering.graph import NEIGHBOURS, contracted, without_gaps
-
-#: The clusters in one task: about 80 MB with their edges.
-PART_NODES = 1 << 15
+from dlms_dist.solvers.clustering.search import largest_block
 
 #: A pass in parts keeps only its highest merges, which leave one cluster in this many. Lower ones
 #: would join clusters whose better partners lie in another part.
@@ -50,13 +48,14 @@ def agglomerate(
     leaves = np.arange(labels.max() + 1, dtype=np.int32)
     n_leaves, ceilings, found = len(leaves), np.full(len(leaves), np.inf, np.float32), []
     groups = np.zeros(n_leaves, np.int32) if groups is None else groups
-    n_parts, room = -(-n_leaves // PART_NODES), graph.runner.task_memory
+    most, room = largest_block(graph.runner), graph.runner.task_memory
+    n_parts = -(-n_leaves // most)
     while True:
         parts = contracted(f"{name}-contract", graph, labels, n_parts)
         options = {"rule": rule, "ceilings": ceilings, "groups": groups[leaves], "room": room}
         merges = parts.map(_merge, parts.starts, **options).gather(f"{name}-link")
         if n_parts > 1:
-            merges = _highest(merges, len(leaves) - max(PART_NODES, len(leaves) // _SHRINK))
+            merges = _highest(merges, len(leaves) - max(most, len(leaves) // _SHRINK))
         found.append(merges._replace(leaves=leaves[merges.leaves]))
         if n_parts == 1:
             return Tree(_highest(pieces.join(found), n_leaves), n_leaves)
@@ -65,7 +64,7 @@ def agglomerate(
         ceilings = ceilings[firsts]
         np.minimum.at(ceilings, names[merges.leaves[:, 0]], merges.heights)
         # Once the parts have little left to merge, only the whole graph can go on.
-        n_parts = -(-len(firsts) // PART_NODES) if len(firsts) < 0.9 * len(leaves) else 1
+        n_parts = -(-len(firsts) // most) if len(firsts) < 0.9 * len(leaves) else 1
         leaves, labels = leaves[firsts], names[labels]
 
 

@@ -11,6 +11,8 @@ from dlms_dist.solvers.common.subspace import descending, effective_dimensions
 
 #: The default embedding's width. More axes help when must-links are many, and hurt when few.
 AXES = 256
+#: It falls to half of that to keep within this many values, since time and memory grow with it.
+_EMBEDDED_VALUES = 1 << 26
 #: Before any evidence, an axis varies within classes as this power of its variance. The power falls
 #: to the second figure as evidence grows.
 FIRST_POWER, LAST_POWER = 0.85, 0.4
@@ -31,7 +33,8 @@ DROPPED = 0.01
 
 def embedding_width(n_rows: int, width: int) -> int:
     """The axes to keep. Whitening few rows in many axes would part them all alike."""
-    return max(1, min(AXES, int(4 * n_rows**0.5), max(8, n_rows // 3), width, n_rows - 1))
+    axes = min(AXES, max(AXES // 2, _EMBEDDED_VALUES // n_rows))
+    return max(1, min(axes, int(4 * n_rows**0.5), max(8, n_rows // 3), width, n_rows - 1))
 
 
 class Metric:

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.cluster.hierarchy import leaves_list, ward
 
 from dlms_dist.blocks.matrix import Blocks
+from dlms_dist.blocks.runners import Runner
 from dlms_dist.blocks.shuffle import Packet, shuffle
 from dlms_dist.kernels import neighbours as kernels
 from dlms_dist.kernels.classes import class_sums
@@ -26,16 +27,21 @@ PROBES = 12
 _MOST_CELLS = 8192
 #: k-means takes this many steps, on this many rows for each cell.
 _STEPS, _TRAINING_ROWS = 3, 24
-#: The most bytes of visiting rows that one task of the index receives.
-_VISIT_BYTES = 1 << 25
-#: Smaller blocks cost more to schedule than they save, and larger ones crowd a small worker.
-_BLOCK_ROWS = 1 << 12, 1 << 15
+#: Smaller blocks cost more to schedule than they save, and larger ones crowd any worker.
+BLOCK_ROWS = 1 << 12, 1 << 15
+#: The widest row's bytes, and the blocks of such rows that a task may hold: its inputs and copies.
+_ROW_BYTES, _BLOCKS_HELD = 1 << 10, 16
+
+
+def largest_block(runner: Runner) -> int:
+    """The rows, or clusters, that one task takes."""
+    return int(np.clip(runner.task_memory // (_BLOCKS_HELD * _ROW_BYTES), *BLOCK_ROWS))
 
 
 def in_search_blocks(name: str, rows: Blocks) -> Blocks:
     """Narrow ``rows``, persisted in a few large blocks, since each may send to every other."""
     share = rows.n_rows // max(8, rows.runner.threads)
-    return rows.coalesced(name, int(np.clip(share, *_BLOCK_ROWS)))
+    return rows.coalesced(name, int(np.clip(share, BLOCK_ROWS[0], largest_block(rows.runner))))
 
 
 def find_neighbours(
@@ -65,7 +71,7 @@ def find_neighbours(
     index = sent(1, slice(None)).map(_index, n_cells=n_cells).persist(f"{name}-index")
     # A row's cells tend to share blocks, so it visits about half as many blocks as it could.
     load = np.diff(rows.edges).max() * min(probes, n_blocks) / 2 * centres[0].nbytes
-    n_batches, found = math.ceil(load / _VISIT_BYTES), []
+    n_batches, found = math.ceil(load / (largest_block(rows.runner) * _ROW_BYTES)), []
     for first in range(n_batches):
         visitors = sent(probes, slice(first, None, n_batches))
         replies = index.map(_search, visitors, count=count, least=least, edges=np.array(rows.edges))

@@ -63,7 +63,7 @@ def test_contraction_on_blocks_is_a_product_of_matrices(n_blocks, count, n_parts
 @pytest.mark.parametrize("order", RANKS)
 @pytest.mark.parametrize("part_nodes", [N, 200, 30])
 def test_parts_make_one_tree_with_the_classes_in_it(part_nodes, order, monkeypatch):
-    monkeypatch.setattr(hierarchy, "PART_NODES", part_nodes)
+    monkeypatch.setattr(hierarchy, "largest_block", lambda runner: part_nodes)
     ranks = RANKS[order].astype(np.int32)
     tree = hierarchy.agglomerate("test", graph(), ranks, Rule())
     assert adjusted_rand_score(LABELS, tree.cut(N - 30)[ranks]) == 1
@@ -80,7 +80,7 @@ def test_parts_make_one_tree_with_the_classes_in_it(part_nodes, order, monkeypat
 
 @pytest.mark.parametrize("part_nodes", [N, 100])
 def test_with_evidence_the_tree_ends_in_one_cluster_or_in_the_given_groups(part_nodes, monkeypatch):
-    monkeypatch.setattr(hierarchy, "PART_NODES", part_nodes)
+    monkeypatch.setattr(hierarchy, "largest_block", lambda runner: part_nodes)
     ranks = RANKS["near"].astype(np.int32)
     assert (
         not hierarchy.agglomerate("test", graph(), ranks, Rule(True, to_the_end=True)).cut(N).any()

@@ -42,7 +42,7 @@ def test_few_rows_are_searched_exactly(n, d, n_blocks):
 @given(st.integers(4, 300), st.integers(1, 20), st.sampled_from([1 << 25, 2000]))
 def test_probing_every_cell_is_exact_in_any_blocks_and_batches(n, n_blocks, visit_bytes):
     rows = np.random.default_rng(n).standard_normal((n, 8))
-    with mock.patch.multiple(search, EXACT_ROWS=1, _VISIT_BYTES=visit_bytes):
+    with mock.patch.multiple(search, EXACT_ROWS=1, largest_block=lambda runner: visit_bytes / 1024):
         assert_exact(*find(rows, min(n, n_blocks), probes=n)[:2])
 
 
