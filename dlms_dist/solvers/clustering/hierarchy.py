@@ -16,8 +16,9 @@ from dlms_dist.kernels.dense import unit_rows
 from dlms_dist.kernels.graphs import WEIGHT, Graph, contract, from_edges
 from dlms_dist.kernels.linkage import Merges, Rule
 from dlms_dist.kernels.neighbours import nearest
-from dlms_dist.solvers.clustering.graph import NEIGHBOURS, contracted, without_gaps
+from dlms_dist.solvers.clustering.graph import NEIGHBOURS, without_gaps
 from dlms_dist.solvers.clustering.search import largest_block
+from dlms_dist.solvers.clustering.thinning import contracted_to_fit, keep_edges
 
 #: A pass in parts keeps only its highest merges, which leave one cluster in this many. Lower ones
 #: would join clusters whose better partners lie in another part.
@@ -51,7 +52,9 @@ def agglomerate(
     most, room = largest_block(graph.runner), graph.runner.task_memory
     n_parts = -(-n_leaves // most)
     while True:
-        parts = contracted(f"{name}-contract", graph, labels, n_parts)
+        parts = contracted_to_fit(
+            f"{name}-contract", graph, labels, n_parts, with_pairs=rule.evidence
+        )
         options = {"rule": rule, "ceilings": ceilings, "groups": groups[leaves], "room": room}
         merges = parts.map(_merge, parts.starts, **options).gather(f"{name}-link")
         if n_parts > 1:
@@ -84,13 +87,13 @@ def _merge(
         others, to_the_end = graph.others - start, False
         beyond = (others < 0) | (others >= size)
         np.maximum.at(outside, graph.owners[beyond], graph.values[beyond, WEIGHT])
-        graph = _keep(graph._replace(others=others), ~beyond)
+        graph = keep_edges(graph._replace(others=others), ~beyond)
     ceilings, groups = ceilings[start : start + size], groups[start : start + size]
     leaves, found = np.arange(start, start + size, dtype=np.int32), []
     while True:
         linked = _link_means(graph, groups) if to_the_end else graph
         if groups.any():
-            linked = _keep(linked, groups[linked.owners] == groups[linked.others])
+            linked = keep_edges(linked, groups[linked.owners] == groups[linked.others])
         merges, tops, ceilings = linkage.agglomerate(linked, rule, ceilings, outside)
         found.append(merges._replace(leaves=leaves[merges.leaves]))
         stays, names = tops == np.arange(len(tops)), without_gaps(tops)
@@ -98,12 +101,6 @@ def _merge(
             return pieces.join(found)
         leaves, groups, ceilings, outside = (x[stays] for x in (leaves, groups, ceilings, outside))
         graph = contract(graph, names, names[stays], names)[0]
-
-
-def _keep(graph: Graph, kept: np.ndarray) -> Graph:
-    pointers = np.append(0, np.cumsum(kept))[graph.pointers]
-    values = graph.values.compress(kept, axis=0)
-    return graph._replace(pointers=pointers, others=graph.others[kept], values=values)
 
 
 def _link_means(graph: Graph, groups: np.ndarray) -> Graph:

@@ -12,7 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from dlms_dist.kernels.graphs import CANNOT, MUST, SIZE, WEIGHT
 from dlms_dist.kernels.linkage import Rule
-from dlms_dist.solvers.clustering import hierarchy
+from dlms_dist.solvers.clustering import hierarchy, thinning
 from dlms_dist.solvers.clustering.graph import cluster_sums, contracted
 from dlms_dist.solvers.common.pairs import check_pairs
 from tests.cases import pairs_of
@@ -88,3 +88,22 @@ def test_with_evidence_the_tree_ends_in_one_cluster_or_in_the_given_groups(part_
     groups = np.arange(N, dtype=np.int32) * 7 // N
     tree = hierarchy.agglomerate("test", graph(), ranks, Rule(True, to_the_end=True), groups)
     assert_array_equal(tree.cut(N), groups)
+
+
+@pytest.mark.parametrize("room", [600, 2000])
+def test_a_graph_that_is_too_large_keeps_its_strongest_edges(room, monkeypatch):
+    monkeypatch.setattr(thinning, "EDGE_BYTES", graph().runner.task_memory // room)
+    labels = (RANKS["near"] // 3).astype(np.int32)
+    whole, thin = (
+        matrices(part.map(lambda block: [block]).gather("test")[0], 200)
+        for part in (
+            contracted("test", graph(), labels, 1),
+            thinning.contracted_to_fit("test", graph(), labels, 1, with_pairs=True),
+        )
+    )
+    assert 0.7 * room < np.count_nonzero(thin.any(axis=0)) < 1.15 * room
+    assert_allclose(thin, thin.transpose(0, 2, 1), atol=1e-5)
+    kept = thin[WEIGHT] > 0
+    assert_allclose(thin[WEIGHT][kept], whole[WEIGHT][kept], rtol=1e-5)
+    assert kept[whole[WEIGHT] > np.median(whole[WEIGHT][kept])].all()
+    assert thin[CANNOT].sum() == pytest.approx(whole[CANNOT].sum(), rel=0.2)
