@@ -49,8 +49,8 @@ CASES = {
     "tenth": Case("two-iterations", n_rows=100_000),
     "whole": Case("two-iterations"),
     "wide": Case("fit", n_rows=65_536, width=65_536, chunk_rows=64, most_reads=6.5),
-    "cluster": Case("cluster"),
-    "command": Case("command"),
+    "cluster": Case("cluster", n_rows=100_000),
+    "command": Case("command", n_rows=100_000),
 }
 
 

@@ -23,9 +23,10 @@ from dlms_dist.solvers.clustering.search import in_search_blocks
 from dlms_dist.solvers.clustering.strangers import find_strangers
 from dlms_dist.solvers.common.pairs import Pairs, together
 
-#: The bytes that the client and its scheduler hold at most for each row and each pair, and that one
-#: task holds for each row of all blocks.
-CLIENT_ROW_BYTES, CLIENT_PAIR_BYTES, TASK_ROW_BYTES = 300, 400, 80
+#: The bytes that the client and its scheduler hold at most, for each row and each pair.
+CLIENT_ROW_BYTES, CLIENT_PAIR_BYTES = 300, 400
+#: The same for a task. Refinement sends every row's candidates to every worker.
+TASK_ROW_BYTES, TASK_PAIR_BYTES = 160, 64
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ def require_room(runner: Runner, n_rows: int, n_pairs: int) -> None:
     available = client.task_memory * client.threads
     require_memory(needed, available, f"the client of {what}", "use a larger machine")
     advice = "give each thread more memory"
-    require_memory(TASK_ROW_BYTES * n_rows, runner.task_memory, f"each task of {what}", advice)
+    needed = TASK_ROW_BYTES * n_rows + TASK_PAIR_BYTES * n_pairs
+    require_memory(needed, runner.task_memory, f"each task of {what}", advice)
 
 
 class Job:
