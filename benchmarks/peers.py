@@ -12,6 +12,7 @@ import subprocess
 import warnings
 from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from sklearn.cluster import KMeans, SpectralClustering
@@ -21,7 +22,6 @@ from sklearn.random_projection import GaussianRandomProjection
 from threadpoolctl import ThreadpoolController
 lazy import spams
 lazy from cobras_ts.cobras_kmeans import COBRAS_kmeans
-lazy from cobras_ts.querier.labelquerier import LabelQuerier
 lazy from dictlearn import DictionaryLearning
 
 from tests.scores import accuracy
@@ -114,7 +114,12 @@ def cobras(rows, labels, budgets, seed):
     """
     np.int = int  # an alias that it uses, and NumPy has dropped
     np.random.seed(seed)
-    stages = COBRAS_kmeans(rows, LabelQuerier(labels), max(budgets)).cluster()[1]
+    querier = SimpleNamespace(  # its own queriers import plotting libraries
+        query_points=lambda a, b: labels[a] == labels[b],
+        update_clustering=lambda clustering: None,
+        continue_cluster_process=lambda: True,
+    )
+    stages = COBRAS_kmeans(rows, querier, max(budgets)).cluster()[1]
     return [np.array(stages[min(budget, len(stages)) - 1]) for budget in budgets]
 
 

@@ -88,7 +88,7 @@ def labelled(name, seed):
     """As many labels as answers, and logistic regression on the same features."""
     rows, labels = datasets.principal_axes(name)
     rows, order = normalize(rows), np.random.default_rng(seed).permutation(len(rows))
-    model = LogisticRegression(C=100, max_iter=500)
+    model = LogisticRegression(alpha=0.01, max_iter=500)
     found = (model.fit(rows[order[:n]], labels[order[:n]]).predict(rows) for n in BUDGETS)
     return [100 * np.mean(guesses == labels) for guesses in found]
 
