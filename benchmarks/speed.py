@@ -87,7 +87,7 @@ def on_workers(folder, **options):
 
     jobs = {name: partial(cluster, f"{folder}/{name}.zarr", 10, pairs) for name in stores}
     with local_client(2):
-        race = timing.race(jobs | {"peer": peer}, **options | {"threads": 2})
+        race = timing.race(jobs | {"peer": peer}, **options | {"threads": 2}, warm_up=False)
     for name, required in (("rows", 3), ("images", 1)):
         own = timing.Race(*(part | {"ours": part[name]} for part in (race.seconds, race.results)))
         work = f"Fashion-MNIST {name} from Zarr, two workers"
@@ -129,7 +129,7 @@ def glyphs(folder, **options):
         return graph_peer.communities(*graph_peer.neighbours(units, 30), floor=0.6)
 
     jobs = {"ours": partial(cluster, rows, "auto", pairs), "peer": peer}
-    jobs["ours"]()  # compiles our kernels; the peer has nothing to warm up
+    cluster(rows[:6000], "auto", balanced_pairs(labels[:6000], 100, 0))  # compiles our kernels
     race = timing.race(jobs, warm_up=False, **options)
     work = "200,000 glyphs on 128 axes, no count (BCubed F)"
     report(work, "whitening + faiss + Infomap", race, 2, labels, bcubed)

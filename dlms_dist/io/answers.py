@@ -5,6 +5,7 @@ import unicodedata
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 
 import numpy as np
@@ -40,8 +41,6 @@ _ASKS_IF_SAME = re.compile(
     f"({_NEUTRAL}|(is|are)?(match|similar|mustlink|same({ITEM_NAMES}|person|class|cluster|label)?))"
     "(yn|yesno|10|01|truefalse)?"
 )
-#: A time as the answering page writes it, in the column ``answered``.
-_TIME = re.compile(r"(\d{4})-(\d\d)-(\d\d)T(\d\d):(\d\d):(\d\d)\.(\d{3})Z")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A")
 #: The full-width and half-width letters of East Asian keyboards.
 _WIDE_OR_NARROW = re.compile("[\uff01-\uffee]+")
@@ -120,8 +119,8 @@ def _pair_rows(table: Table, items: Items) -> tuple[np.ndarray, np.ndarray]:
     noes: dict[bool, tuple[str, int]] = {}  # the first -1, and the first other word for different
     values = array("q")
     for line, cells in table.rows:
-        if clock is not None and (time := _TIME.fullmatch(table.cell(line, cells, clock).strip())):
-            times[line] = int("".join(time.groups()))
+        if clock is not None:
+            times[line] = _milliseconds(table.cell(line, cells, clock))
         try:
             values.extend((find(cells[first]), find(cells[second]), meanings[cells[third]], line))
         except LookupError:  # an answer that is spelt in a new way, or something wrong
@@ -142,6 +141,15 @@ def _pair_rows(table: Table, items: Items) -> tuple[np.ndarray, np.ndarray]:
     rows = np.frombuffer(values, np.int64).reshape(-1, 4)
     lines = rows[:, 3].tolist() if times else ()
     return rows, np.array([times.get(line, 0) for line in lines] or np.zeros(len(rows)), np.int64)
+
+
+def _milliseconds(cell: str) -> int:
+    """A time with its zone, as the answering page writes it, or 0 for anything else."""
+    try:
+        time = datetime.fromisoformat(cell.strip())
+    except ValueError:
+        return 0
+    return round(1000 * time.timestamp()) if time.tzinfo else 0
 
 
 def _relation(table: Table, line: int, cell: str) -> int:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import tarfile
+from contextlib import closing
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
@@ -14,6 +15,7 @@ import zarr
 import dlms_dist
 from tests.commands import IMAGES, clusters, table
 from tests.pictures import kinds, pattern, write_folder
+from tests.reviews import Refused, Tab
 
 
 def turn_numbers(folder):
@@ -172,3 +174,15 @@ def test_a_model_of_the_first_release_refuses_deep_images(dlms, released):
     dlms("assign of-photos deep.zarr", "the model has no scale")
     dlms("cluster deep --clusters 1 --out again")
     dlms("assign again deep")
+
+
+def test_a_result_of_the_first_release_can_be_reviewed(released):
+    with closing(dlms_dist.load("of-photos").review(browser=False)) as served:
+        tab = Tab(served.url)
+        first = tab.read("clusters")["lines"][0]
+        tab.write("name", number=first["number"], text="old")
+        with pytest.raises(Refused, match="choose Update"):
+            tab.question()
+        tab.finish("update")
+        assert tab.read("members", number=first["number"])["name"] == "old"
+        assert len(tab.question()) == 2

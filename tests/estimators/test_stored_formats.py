@@ -4,6 +4,7 @@
 ``expected.npz`` with those images and what each model made of them when it was saved.
 ``clustering-version-1`` has the same for clusterings of 10,500 generated rows, and the checkpoints
 of two small ones: one with the defaults, and one with its own embedding, stopped at iterate 1.
+``version-2`` has a result of generated rows, with its review.
 """
 
 import tarfile
@@ -85,3 +86,15 @@ def test_a_clusterings_checkpoint_of_the_same_embedding_is_resumed(stored):
 def test_an_ingested_store_keeps_its_pixels_and_names(stored):
     assert list(read_catalogue("images.zarr").items) == [f"{row}.png" for row in stored["order"]]
     assert_array_equal(dlms_dist.open_store("images.zarr")[:], stored["X"][stored["order"]])
+
+
+@pytest.mark.parametrize("stored", ["version-2"], indirect=True)
+def test_a_reviewed_result_opens_whole(stored):
+    result = dlms_dist.load("result")
+    assert_array_equal(result.table["cluster"], stored["clusters"])
+    assert_array_equal(result.model.predict(stored["X"]), stored["predicted"])
+    assert set(result.table["label"].dropna()) == {"first"}
+    assert len(result.model.answers_) == 3
+    assert result.recut(2).model.n_clusters_ == 2
+    again = dlms_dist.cluster_collection(stored["X"], previous=result)
+    assert_array_equal(again.table["cluster"], stored["clusters"])
