@@ -1,15 +1,12 @@
 """Answers simulated from the labels, with no count: ``python -m benchmarks.questions [TABLE]``.
 
-Accuracy is in percent, and an unplaced item is a cluster of its own. The table ``curves`` also
-draws ``docs/images/questions.png``.
+Accuracy is in percent, and an unplaced item is a cluster of its own.
 """
 
 import argparse
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.metrics.cluster import contingency_matrix, pair_confusion_matrix
@@ -21,7 +18,6 @@ from tests.scores import accuracy, answer, calibration_gap, draw_pairs, is_right
 
 SETS = ["fashion_20000", "cifar100", "cifar100_coarse", "banking77", "sign_digits_64"]
 BUDGETS = 100, 300, 1000
-FIGURE = Path(__file__).parents[1] / "docs" / "images" / "questions.png"
 
 load = lru_cache(1)(datasets.load)
 
@@ -130,27 +126,19 @@ CURVES = {
 OTHERS = {"wrong": with_mistakes, "rare": rare, "unseen": unseen}
 
 
-def curves(means, names):
-    figure = Figure(figsize=(2.5 * len(names), 3.2), layout="constrained")
-    panels = figure.subplots(1, len(names), sharey=True, squeeze=False)[0]
-    titles = ["Gap", "Area", "Intervals that hold"]
-    timing.row("Set", *CURVES, *titles, header=True)
-    for name, axes in zip(names, panels, strict=True):
-        found = means(name, CURVES.values())
-        for title, scores in zip(CURVES, found, strict=True):
-            axes.plot(list(map(str, BUDGETS)), scores[:3], "o-", label=title)
-        axes.set(title=name, xlabel="answers")
+def curves(means, names, titles):
+    timing.row("Set", *titles, "Gap", "Area", "Intervals that hold", header=True)
+    for name in names:
+        found = means(name, map(CURVES.get, titles))
         cells = (" / ".join(f"{s:.1f}" for s in scores[:3] if s >= 0) for scores in found)
         timing.row(name, *cells, *(f"{value:.3f}" for value in found[0][3:]))
-    panels[0].set_ylabel("accuracy, %")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
-    figure.savefig(FIGURE, dpi=90)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", choices=["curves", *OTHERS], help="by default, all")
     parser.add_argument("--sets", nargs="+", default=SETS)
+    parser.add_argument("--only", nargs="+", default=[""], help="the curves that start so")
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
     with timing.single_threads() as pool:
@@ -160,7 +148,7 @@ def main():
             return [np.mean([job.result() for job in seeds], axis=0) for seeds in jobs]
 
         if "curves" in (tables := args.tables or ["curves", *OTHERS]):
-            curves(means, args.sets)
+            curves(means, args.sets, [t for t in CURVES if t.startswith(tuple(args.only))])
         if others := [table for table in tables if table in OTHERS]:
             timing.row("Set", *others, header=True)
             for name in args.sets:

@@ -217,3 +217,9 @@ def test_clusters_that_leave_no_doubt_still_get_a_verdict():
     rows, labels = make_blobs(90, 16, centers=3, cluster_std=0.05, random_state=0)
     fitted = model().fit(rows, oracle=Oracle(labels))
     assert fitted.quality_.advice == "nothing"
+
+
+def test_parts_that_fit_nowhere_do_not_end_the_search_for_more():
+    rows, labels = make_blobs(1200, 12, centers=60, cluster_std=3, random_state=0)
+    kinds = [a.kind for a in model().fit(rows, oracle=Oracle(labels), max_questions=300).answers_]
+    assert kinds[150:].count("split") > 15

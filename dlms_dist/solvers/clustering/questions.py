@@ -11,6 +11,9 @@ from dlms_dist.solvers.clustering.groups import WRONG, Groups
 
 #: What a row split off and placed is worth beside one that is joined: it teaches the metric.
 SPLIT_WORTH = 3.0
+#: A split is worth the share of recent tries that placed a part, but at least this: a part that
+#: fits nowhere is a new class. With less, many classes leave the questions to joins that all fail.
+LEAST_PLACED = 0.3
 #: The share of the questions that may doubt an earlier answer.
 RECHECKS = 0.06
 
@@ -45,7 +48,8 @@ def _splits(groups: Groups) -> Iterator[Offer]:
             is_free[cells.of_rows[answer.first]] = False
     losses, totals = losses * is_free, np.bincount(owners, losses * is_free, len(regions.rows))
     tries = [bool(answer.same) for answer in groups.recent(PLACE)]
-    worth = SPLIT_WORTH * groups.surprise(SPLIT, same=False) * (sum(tries) + 1) / (len(tries) + 2)
+    placed = max(LEAST_PLACED, (sum(tries) + 1) / (len(tries) + 2))
+    worth = SPLIT_WORTH * groups.surprise(SPLIT, same=False) * placed
     seeds = np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]
     for some in batched(seeds[: _REGIONS**3].tolist(), _REGIONS, strict=False):
         found = (_split(groups, np.flatnonzero((owners == seed) & (losses > 0))) for seed in some)
