@@ -1,10 +1,4 @@
-"""Reading over a network, where requests fail now and then and listing may be forbidden."""
-
-import asyncio
-import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+"""Reading over a network, where listing may be forbidden. fsspec retries failed requests."""
 
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteRequest
@@ -16,8 +10,6 @@ from dlms_dist.io.locations import explained, redact
 
 #: The files in which Zarr's two formats describe an array or a group.
 METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
-#: Seconds before each new try of an HTTP request. The clients of object stores retry on their own.
-PAUSES = (0.25, 0.5, 1, 2, 4)
 
 
 class RequestError(OSError):
@@ -41,7 +33,7 @@ class RemoteStore(WrapperStore):
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
         try:
-            value = await _retried(partial(super().get, key, prototype, byte_range))
+            value = await super().get(key, prototype, byte_range)
         except Exception as error:  # each client has its own ways to fail
             is_forbidden = isinstance(error, PermissionError) or _status(error) == 403
             if is_forbidden and key.endswith(METADATA):
@@ -61,31 +53,7 @@ class RemoteStore(WrapperStore):
 def fetch(location: str) -> bytes:
     """The content of the file at an absolute path or URL."""
     with explained(f"cannot read {location}"):
-        for pause in PAUSES:
-            with _passing_failures():
-                return read_bytes(location)
-            time.sleep(pause)
         return read_bytes(location)
-
-
-async def _retried[T](request: Callable[[], Awaitable[T]]) -> T:
-    for pause in PAUSES:
-        with _passing_failures():
-            return await request()
-        await asyncio.sleep(pause)
-    return await request()
-
-
-@contextmanager
-def _passing_failures() -> Iterator[None]:
-    """Suppress the errors after which the same request may succeed."""
-    try:
-        yield
-    except aiohttp.ClientResponseError as error:
-        if error.status < 500 and error.status not in (408, 429):
-            raise
-    except aiohttp.ClientConnectionError, aiohttp.ClientPayloadError, TimeoutError:
-        pass
 
 
 def _status(error: Exception) -> int | None:

@@ -110,6 +110,9 @@ def test_whatever_the_answers_labels_hold_and_every_broken_pair_is_listed(seed, 
 
 def test_tasks_grow_about_as_the_blocks_do(monkeypatch):
     monkeypatch.setattr("dlms_dist.solvers.clustering.search.BLOCK_ROWS", (1, 1))
+    # Only the rows' blocks are small: the visits and the hierarchy's parts keep their sizes.
+    monkeypatch.setattr("dlms_dist.solvers.clustering.search._ROW_BYTES", 1 << 25)
+    monkeypatch.setattr(hierarchy, "largest_block", lambda runner: 1 << 15)
     monkeypatch.setattr("dlms_dist.solvers.clustering.search.EXACT_ROWS", 100)
     rows, labels = classes([20] * 32)
     totals = []

@@ -5,14 +5,15 @@ from collections import Counter
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import fsspec
 import numpy as np
 import pytest
 import s3fs
 import zarr
+from fsspec.implementations.http import HTTPFileSystem
 from numpy.testing import assert_array_equal
 
 from dlms_dist import open_store
-from dlms_dist.io import remote
 from dlms_dist.io.answers import read_labels
 from dlms_dist.io.arrays import ARRAY, KIND
 from dlms_dist.io.items import RowNumbers
@@ -49,7 +50,8 @@ class Handler(SimpleHTTPRequestHandler):
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    monkeypatch.setattr(remote, "PAUSES", (0, 0, 0))
+    monkeypatch.setitem(fsspec.config.conf, "http", {"retry_wait": 0})
+    HTTPFileSystem.clear_instance_cache()
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
         server.asked, server.failure, server.absent = Counter(), lambda path, count: None, 404
         server.url = f"http://127.0.0.1:{server.server_port}"
