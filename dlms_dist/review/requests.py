@@ -1,6 +1,8 @@
 """What each of the page's requests does. They run on threads, and know nothing of HTTP."""
 
+import threading
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from dlms_dist.estimators.interview import Interview
@@ -8,11 +10,13 @@ from dlms_dist.io.locations import redact
 from dlms_dist.report.html import picture_urls, short_texts
 from dlms_dist.review import corrections, views
 from dlms_dist.review.background import Background
-from dlms_dist.review.session import Session, StaleError, Subject
+from dlms_dist.review.session import Fit, Once, Session, StaleError, Subject
 from dlms_dist.review.views import Json
 
 #: For each use of a picture: its longest side, the letters of its text, and how many may be asked.
 _LOOKS = {"tile": (160, 200, 200), "pair": (640, 1000, 2), "full": (2048, 20_000, 1)}
+#: An array of pictures up to this size is kept, since each page would read most of its chunks.
+_KEPT_BYTES = 1 << 30
 
 
 class Requests:
@@ -20,6 +24,7 @@ class Requests:
 
     def __init__(self, subject: Subject) -> None:
         self.session, self._background = Session(subject), Background()
+        self._warmed = ""
 
     def read(self, name: str, query: dict[str, str]) -> Json:
         """The view called ``name``."""
@@ -44,6 +49,9 @@ class Requests:
             picture_urls(collection, rows, side),
             short_texts(collection, rows.tolist(), letters),
         )
+        if self._warmed != fit.version:
+            self._warmed = fit.version
+            threading.Thread(target=self._warm, args=[fit], daemon=True).start()
         return {"pictures": pictures, "texts": texts, "lack": redact(lack)}
 
     def write(self, name: str, body: dict[str, Any]) -> Json:
@@ -68,13 +76,16 @@ class Requests:
                 words = action.words
             return self._state() | {"words": words}
 
-    def warm(self) -> None:
-        """Load what the first question will need, while the user reads the first view."""
-        with suppress(ValueError, OSError):  # the request that needs it will say why
-            self.session.fit.opened()
-            with self.session.lock:
-                answers, model = self.session.answers, self.session.fit.model
-            Interview(model, answers).question()
+    def _warm(self, fit: Fit) -> None:
+        """Prepare later pictures and the first question, while the user reads the first view."""
+        with suppress(ValueError, OSError):  # the request that needs them will say why
+            collection, lack = fit.opened()
+            data = collection.data
+            n_bytes = data.n_rows * data.width * data.dtype.itemsize
+            if not collection.originals and len(data.item_shape) > 1 and n_bytes <= _KEPT_BYTES:
+                kept = replace(collection, data=data.cached())
+                fit.opened = Once(lambda: (kept, lack))
+            Interview(fit.model).question()
 
     def _state(self, revision: str = "") -> Json:
         """The task's progress and, unless the page has this ``revision``, the overview."""

@@ -51,7 +51,6 @@ class Review:
         except OSError as error:
             self.close()
             raise OSError(f"cannot serve on port {port}: {error.strerror}") from None
-        self._is_warm = False
 
     @property
     def url(self) -> str:
@@ -128,11 +127,7 @@ class Review:
     async def _read(self, request: web.Request) -> web.Response:
         name = request.match_info["name"]
         query = {key: value for key, value in request.query.items() if key != "token"}
-        response = await _respond(partial(self._requests.read, name, query))
-        if name == "looks" and not self._is_warm:  # the first view is up, so there is time
-            self._is_warm = True
-            threading.Thread(target=self._requests.warm, daemon=True).start()
-        return response
+        return await _respond(partial(self._requests.read, name, query))
 
     async def _write(self, request: web.Request) -> web.Response:
         name, body = request.match_info["name"], await request.read()

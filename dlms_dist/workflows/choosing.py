@@ -42,8 +42,8 @@ LEAST_PIXELS = 32 * 32
 #: The mean correlation of aligned images. Faces, hands and turned objects have 0.38 to 0.52, and
 #: loose photographs up to 0.29, even if they are all of one scene.
 ALIGNED = 0.33
-#: The share of a drawing that is plain ground. Handwriting has 0.6 to 0.8, and ORL's faces 0.06.
-GROUND = 0.5
+#: The share of a drawing that is plain ground. Writing has 0.5 to 0.8, and ORL's faces 0.07.
+GROUND = 0.3
 #: Features explain the answers if they rank a "same" pair above a "different" one this often.
 EXPLAINED = 0.95
 #: Fewer "same" pairs than this decide nothing.
