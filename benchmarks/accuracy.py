@@ -86,16 +86,13 @@ class Tables:
     def _table(self, names, rows):
         names = self._sets or names
         row("", *names, header=True)
-        means = {}
         for title, (function, options) in rows.items():
             jobs = [
                 (function, name, seed, options) for name in names for seed in range(self._seeds)
             ]
             scores = np.reshape(list(self._pool.map(_run, jobs)), (len(names), -1))
             row(title, *(f"{found.mean():.1f} ± {found.std():.1f}" for found in scores))
-            means[title] = scores.mean(axis=1)
         print()
-        return means
 
     def main(self):
         rows = {"n pairs": (default, {}), "5n pairs": (default, {"share": 5})}

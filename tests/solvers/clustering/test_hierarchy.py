@@ -94,16 +94,11 @@ def test_with_evidence_the_tree_ends_in_one_cluster_or_in_the_given_groups(part_
 def test_a_graph_that_is_too_large_keeps_its_strongest_edges(room, monkeypatch):
     monkeypatch.setattr(thinning, "EDGE_BYTES", graph().runner.task_memory // room)
     labels = (RANKS["near"] // 3).astype(np.int32)
-    whole, thin = (
-        matrices(part.map(lambda block: [block]).gather("test")[0], 200)
-        for part in (
-            contracted("test", graph(), labels, 1),
-            thinning.contracted_to_fit("test", graph(), labels, 1, with_pairs=True),
-        )
-    )
+    full = whole(contracted("test", graph(), labels, 1))[0]
+    thin = whole(thinning.contracted_to_fit("test", graph(), labels, 1, with_pairs=True))[0]
     assert 0.7 * room < np.count_nonzero(thin.any(axis=0)) < 1.15 * room
     assert_allclose(thin, thin.transpose(0, 2, 1), atol=1e-5)
     kept = thin[WEIGHT] > 0
-    assert_allclose(thin[WEIGHT][kept], whole[WEIGHT][kept], rtol=1e-5)
-    assert kept[whole[WEIGHT] > np.median(whole[WEIGHT][kept])].all()
-    assert thin[CANNOT].sum() == pytest.approx(whole[CANNOT].sum(), rel=0.2)
+    assert_allclose(thin[WEIGHT][kept], full[WEIGHT][kept], rtol=1e-5)
+    assert kept[full[WEIGHT] > np.median(full[WEIGHT][kept])].all()
+    assert thin[CANNOT].sum() == pytest.approx(full[CANNOT].sum(), rel=0.2)
